@@ -1,0 +1,199 @@
+"""The vector instructions of the CPU loops, as Numba intrinsics.
+
+The two products work on `ROWS` rows and `OUTPUTS` outputs at a time. Eight accumulators keep both
+multiply-add units of a core busy and leave enough registers for the operands. Every array here is
+scratch space of ours: C-ordered, with rows padded to whole vectors.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+
+from adaline_xp.backends.cpu.emit import Lanes, Value
+from adaline_xp.backends.tracing import REDUCTIONS, Program
+
+ROWS, OUTPUTS = 4, 2
+VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+
+class ProgramType(types.Dummy):  # type: ignore[misc]
+    """A program travels as the type of an argument, so Numba compiles once for each."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        self.program = program
+        super().__init__(name)
+
+
+register_model(ProgramType)(models.OpaqueModel)
+unbox(ProgramType)(lambda kind, value, context: NativeValue(context.context.get_dummy_value()))
+
+
+def _lanes(builder: Any, array: Any, vector: bool = True) -> Lanes:
+    bits = array.dtype.bitwidth
+    return Lanes(builder, bits, VECTOR_BYTES * 8 // bits if vector else 1)
+
+
+def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, *which: int) -> list[Any]:
+    """For each chosen array argument, a function from indices to the address of that element."""
+
+    def locator(kind: Any, value: Value) -> Callable[..., Value]:
+        array = context.make_array(kind)(context, builder, value)
+        return lambda *at: cgutils.get_item_pointer(context, builder, kind, array, at)
+
+    return [locator(signature.args[number], arguments[number]) for number in which]
+
+
+def _counting(builder: Any, start: Value, count: int) -> list[Value]:
+    return [builder.add(start, start.type(offset)) for offset in range(count)]
+
+
+def _prefetch(builder: Any, address: Value) -> None:
+    """Start to bring a line into the second-level cache. Any address is safe."""
+    word, pointer = ir.IntType(32), cgutils.voidptr_t
+    kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, pointer), word(0), word(2), word(1)])
+
+
+@contextlib.contextmanager
+def _each_vector(lanes: Lanes, width: Value, ahead: Value, stride: Value) -> Iterator[Value]:
+    """Loop along a row. Each turn asks memory for a little more of X, so the bus never idles."""
+    builder = lanes.builder
+    with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (k, turn):
+        _prefetch(builder, builder.add(ahead, builder.mul(turn, stride)))
+        yield k
+
+
+#: The first row, the first output, the width, and the address and stride to prefetch.
+_PLACE = types.UniTuple(types.intp, 5)
+
+
+@intrinsic
+def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any) -> Any:
+    """Z[output + j, row + r] = W[output + j] · tile[row + r]."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = _lanes(builder, tile)
+        x_at, w_at, z_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
+        row, output, *along = cgutils.unpack_tuple(builder, arguments[3])
+        rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, OUTPUTS)
+        sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(ROWS * OUTPUTS)]
+        with _each_vector(lanes, *along) as k:
+            ws, xs = [lanes.load(w_at(j, k)) for j in outputs], [lanes.load(x_at(r, k)) for r in rows]
+            for total, (w, x) in zip(sums, itertools.product(ws, xs), strict=True):
+                builder.store(lanes.fma(w, x, builder.load(total)), total)
+        for number, j in enumerate(outputs):
+            four = [builder.load(total) for total in sums[number * ROWS : (number + 1) * ROWS]]
+            lanes.store(_add_across(lanes, four), z_at(j, row))
+
+    return types.void(tile, W, Z, _PLACE), emit
+
+
+def _add_across(lanes: Lanes, four: list[Value]) -> Value:
+    """The sums of four vectors, as one vector of four. Shuffles stay within groups of four lanes."""
+
+    def pair(a: Value, b: Value) -> Value:
+        n = lanes.count
+        even = [group + at for group in range(0, n, 4) for at in (0, 2, n, n + 2)]
+        return lanes.builder.fadd(lanes.shuffle(a, b, even), lanes.shuffle(a, b, [at + 1 for at in even]))
+
+    total = pair(pair(*four[:2]), pair(*four[2:]))
+    while (half := total.type.count // 2) >= 4:
+        low, high = (lanes.shuffle(total, total, list(range(at, at + half))) for at in (0, half))
+        total = lanes.builder.fadd(low, high)
+    return total
+
+
+@intrinsic
+def multiply_backward(typing: Any, tile: Any, G: Any, delta: Any, place: Any) -> Any:
+    """G[output + j] += Σᵣ delta[output + j, row + r] · tile[row + r]."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = _lanes(builder, tile)
+        x_at, g_at, delta_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
+        row, output, *along = cgutils.unpack_tuple(builder, arguments[3])
+        rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, OUTPUTS)
+        deltas = [[lanes.spread(builder.load(delta_at(j, r))) for r in rows] for j in outputs]
+        with _each_vector(lanes, *along) as k:
+            xs = [lanes.load(x_at(r, k)) for r in rows]
+            totals = [lanes.load(g_at(j, k)) for j in outputs]
+            for j, total, factors in zip(outputs, totals, deltas, strict=True):
+                for factor, x in zip(factors, xs, strict=True):
+                    total = lanes.fma(factor, x, total)
+                lanes.store(total, g_at(j, k))
+
+    return types.void(tile, G, delta, _PLACE), emit
+
+
+def _loss_intrinsic(vector: bool) -> Any:
+    @intrinsic
+    def apply_loss(typing: Any, loss: Any, Z: Any, Y: Any, weight: Any, first: Any, m: Any, row: Any) -> Any:
+        """Replace one model's scores, Z[first : first + m], by weighted Δ. Gives the cost."""
+        program = loss.program
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            lanes = _lanes(builder, Z, vector)
+            z_at, y_at, weight_at = _addresses(context, builder, signature, arguments, 1, 2, 3)
+            first, m, row = arguments[4:]
+            known: dict[int, Value] = {}
+
+            def evaluate(wanted: tuple[int, ...], j: Value) -> list[Value]:
+                z, y = lanes.load(z_at(builder.add(first, j), row)), lanes.load(y_at(j, row))
+                return lanes.evaluate(program, wanted, {0: z, 1: y, **known})
+
+            for position, (name, *operands) in enumerate(program.operations):
+                if name in REDUCTIONS:
+                    start, fold = (0.0, builder.fadd) if name == "sum" else (-float("inf"), lanes.larger)
+                    so_far = cgutils.alloca_once_value(builder, lanes.constant(start))
+                    with cgutils.for_range(builder, m) as loop:
+                        term = evaluate(tuple(operands), loop.index)[0]
+                        builder.store(fold(builder.load(so_far), term), so_far)
+                    known[position] = builder.load(so_far)
+            wide, s = Lanes(builder, 64, lanes.count), lanes.load(weight_at(row))
+            total = cgutils.alloca_once_value(builder, wide.constant(0))
+            with cgutils.for_range(builder, m) as loop:
+                delta, cost = (builder.fmul(x, s) for x in evaluate(program.outputs, loop.index))
+                lanes.store(delta, z_at(builder.add(first, loop.index), row))
+                cost = cost if lanes.bits == 64 else builder.fpext(cost, wide.type)
+                builder.store(builder.fadd(builder.load(total), cost), total)
+            if not vector:
+                return builder.load(total)
+            four = _add_across(wide, [builder.load(total)] * 4)
+            return builder.extract_element(four, ir.IntType(32)(0))
+
+        return types.float64(loss, Z, Y, weight, types.intp, types.intp, types.intp), emit
+
+    return apply_loss
+
+
+loss_of_vector, loss_of_row = _loss_intrinsic(True), _loss_intrinsic(False)
+
+
+@intrinsic
+def evaluate(typing: Any, function: Any, inputs: Any) -> Any:
+    """The outputs of an element-wise program, for a tuple of floats of one type."""
+    program = function.program
+    result = types.UniTuple(inputs.dtype, len(program.outputs))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        known = dict(enumerate(cgutils.unpack_tuple(builder, arguments[1])))
+        outputs = _lanes(builder, inputs, False).evaluate(program, program.outputs, known)
+        return context.make_tuple(builder, result, outputs)
+
+    return result(function, inputs), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _prefetch(builder, arguments[0])
+
+    return types.void(types.intp), emit

@@ -1,0 +1,97 @@
+"""Mini-batch and per-sample training on CSR rows, for Numba.
+
+The weights lie feature by feature, so that a stored entry meets all its outputs in one line.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from adaline_xp._types import Array
+from adaline_xp.backends.cpu import simd
+from adaline_xp.backends.cpu.loops import (
+    GRADIENT,
+    Model,
+    Scratch,
+    Source,
+    W,
+    copy_targets,
+    descend_line,
+    helper,
+    pace_at,
+    row_at,
+)
+
+
+class Csr(NamedTuple):
+    values: Array
+    columns: Array
+    starts: Array
+    #: The lines that every row meets: the bias, then the centred columns. Room for a row follows.
+    lines: Array
+    n_shared: int
+    slots: Array  # For each column, its place among the shared lines, or 0.
+    entries: Array  # The row's value for each of `lines`.
+    #: Whether a weight stays put while its gradient is zero: no penalty and no momentum.
+    rests: bool
+
+
+@helper
+def _unpack(X: Csr, centre: Array, row: int) -> int:
+    """Write `[1, x − centre]` into `lines` and `entries`, and give their length."""
+    count = X.n_shared
+    X.entries[0] = 1
+    for slot in range(1, count):
+        X.entries[slot] = -centre[X.lines[slot] - 1]
+    for at in range(X.starts[row], X.starts[row + 1]):
+        column = X.columns[at]
+        if X.slots[column]:
+            X.entries[X.slots[column]] += X.values[at]
+        else:
+            X.lines[count], X.entries[count] = column + 1, X.values[at]
+            count += 1
+    return count
+
+
+@helper
+def _settle(update: Any, model: Model, total: Array, line: int, pace: tuple[Any, Any]) -> None:
+    G = model.cells[GRADIENT, 0]
+    for j in range(len(G)):
+        G[j], total[line, j] = total[line, j], 0
+    descend_line(update, model, line, G.dtype.type(1), G, pace)
+
+
+def train_sparse(
+    loss: Any, update: Any, source: Source, scratch: Scratch, model: Model, size: int, first: int, last: int
+) -> None:
+    """Make the updates numbered `first` to `last` of a stretch."""
+    X, Z, total, cells = source.X, scratch.Z, scratch.total, model.cells
+    n_rows, m = len(X.starts) - 1, len(scratch.Y)
+    for number in range(first, last):
+        epoch, batch = divmod(number, -(-n_rows // size))
+        start, stop = batch * size, min((batch + 1) * size, n_rows)
+        for position in range(start, stop):
+            row = row_at(source, epoch, position)
+            count = _unpack(X, source.centre, row)
+            copy_targets(source, scratch, epoch, position, 1)
+            Z[:, 0] = 0
+            for at in range(count):
+                for j in range(len(Z)):
+                    Z[j, 0] += X.entries[at] * cells[W, X.lines[at], j]
+            for k in range(model.costs.shape[1]):
+                model.costs[epoch, k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
+            for at in range(count):
+                for j in range(len(Z)):
+                    total[X.lines[at], j] += X.entries[at] * Z[j, 0]
+        pace = pace_at(model, epoch, batch)
+        if not X.rests:
+            for line in range(len(total)):
+                _settle(update, model, total, line, pace)
+            continue
+        # A line met twice has no gradient left the second time.
+        for slot in range(X.n_shared):
+            _settle(update, model, total, X.lines[slot], pace)
+        for position in range(start, stop):
+            row = row_at(source, epoch, position)
+            for at in range(X.starts[row], X.starts[row + 1]):
+                _settle(update, model, total, X.columns[at] + 1, pace)

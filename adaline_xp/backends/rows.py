@@ -1,0 +1,264 @@
+"""`Rows`: data placed on a backend, and the ways to sum and to train over it.
+
+This class runs the plain rule eagerly on any Array API library. Each backend overrides how it
+places, loops and sums. Arguments and results are NumPy arrays, except in `gradient` and `run`,
+whose state stays on the device.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.backends.libraries import is_sparse, to_host
+from adaline_xp.rule import gradient as rule
+from adaline_xp.rule.gradient import Block, Coding
+from adaline_xp.rule.losses import Loss
+from adaline_xp.rule.update import State, Steps, update
+
+Sums = tuple[Array, ...]
+Combine = Callable[[Any, Any], Any]
+RowsType = TypeVar("RowsType", bound="Rows")
+
+
+class Data(NamedTuple):
+    X: Array  # (N, n), in any real dtype
+    y: Array | None = None  # int32 class numbers (N,), or targets (N, m) in the working dtype
+    weight: Array | None = None  # (N,), in the working dtype
+
+
+class Job(NamedTuple):
+    """What is about to be run, so that a backend can choose how."""
+
+    loss: Loss
+    batch_size: int
+    n_epochs: int = 1
+    n_models: int = 1
+    nesterov: bool = False
+    #: Whether a per-sample `run` also gives each row's scores, from before its update.
+    records: bool = False
+    #: Whether only the scores are wanted.
+    predicts: bool = False
+
+
+class Stretch(NamedTuple):
+    """Some consecutive epochs."""
+
+    n_epochs: int
+    #: Each update's speed and load: `(epochs, batches, 2)`. An axis of length 1 repeats.
+    pace: Host
+    #: The rows in the order of each epoch, `(epochs, N)`, or None for the order they stand in.
+    order: Host | None = None
+
+
+class Ran(NamedTuple):
+    state: State
+    costs: Host  # (epochs, K)
+    scores: Array | None = None  # (N, K·m), of the last epoch
+
+
+class Speed(NamedTuple):
+    """Rough seconds, to size stretches and to choose between algorithms."""
+
+    update: float
+    element: float  # to read an element of X
+    product: float  # and for each output that it meets
+
+
+def combined(parts: Iterable[Sums], combine: Combine = operator.add) -> Sums:
+    return functools.reduce(lambda a, b: tuple(map(combine, a, b)), parts)
+
+
+def spans(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
+
+
+def wait_until(ready: Callable[[], bool]) -> None:
+    """Wait for a device. Unlike a blocking read, this hears Ctrl-C."""
+    while not ready():
+        time.sleep(1e-3)
+
+
+class Rows:
+    algorithm = "plain"
+    speed = Speed(2e-4, 1e-9, 5e-11)
+    #: The most elements in a temporary made from one block.
+    block_elements = 1 << 22
+    #: Whether asking for a value makes the host wait for the device.
+    asynchronous = False
+    #: The most epochs to queue between looks at whether a fit with a `tol` has converged.
+    patience = 1 << 30
+    #: Why the rows cannot be visited in one order, if they cannot.
+    scattered: str | None = None
+
+    def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
+        self.data, self.coding, self.dtype = data, coding, dtype
+        self.n_rows, self.n_features = (int(size) for size in data.X.shape)
+
+    @functools.cached_property
+    def xp(self) -> Namespace:
+        return array_namespace(self.data.X)
+
+    @property
+    def backend(self) -> str:
+        return str(self.xp.__name__.rpartition(".")[2])
+
+    @property
+    def device(self) -> Any:
+        return device(self.data.X)
+
+    @property
+    def n_stored(self) -> int:
+        """The elements of X that a pass reads."""
+        return self.n_rows * self.n_features
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """The context in which every other method must be called."""
+        with np.errstate(all="ignore"):  # Overflow is normal in a sigmoid, and checked elsewhere.
+            yield
+
+    def put(self, array: Host) -> Array:
+        return self.xp.asarray(array, device=self.device)
+
+    def get(self, array: Array) -> Host:
+        return to_host(array)
+
+    def put_all(self, arrays: Iterable[Any]) -> list[Array]:
+        return [None if array is None else self.put(array) for array in arrays]
+
+    def like(self, data: Data, dtype: np.dtype[Any]) -> Rows:
+        """A small set of host rows, placed beside these."""
+        return Rows(Data(*self.put_all(data)), self.coding, dtype)
+
+    def recast(self, kind: type[RowsType]) -> RowsType:
+        """The same rows, to be run by a subclass."""
+        rows = kind.__new__(kind)
+        vars(rows).update(vars(self))
+        return rows
+
+    def tuned(self, job: Job) -> Rows:
+        """The fastest way to run `job` on these rows."""
+        return self
+
+    def epoch_seconds(self, job: Job) -> float:
+        each = self.speed.element + self.speed.product * job.n_models * self.coding.n_outputs
+        return self.speed.update * -(-self.n_rows // job.batch_size) + self.n_stored * each
+
+    def select(self, array: Array, at: slice | Array) -> Array:
+        return array[at, ...] if isinstance(at, slice) else self.xp.take(array, at, axis=0)
+
+    def features(self, at: slice | Array) -> Array:
+        dtype = getattr(self.xp, self.dtype.name)
+        return self.xp.astype(self.select(self.data.X, at), dtype, copy=False)
+
+    def read(self, at: slice | Array) -> Block:
+        """The rows at a slice or at an array of positions."""
+        X = self.features(at)
+        y, weight = (None if part is None else self.select(part, at) for part in self.data[1:])
+        return Block(X, None if y is None else rule.targets(self.xp, y, self.coding, X.dtype), weight)
+
+    def on_host(self) -> Block:
+        """Every row, as dense NumPy arrays. Only for a few rows."""
+        X, y, weight = (None if part is None else to_host(part) for part in self.data)
+        X = (X.toarray() if is_sparse(X) else X).astype(self.dtype)  # type: ignore[union-attr]
+        return Block(X, rule.targets(np, y, self.coding, self.dtype), weight)
+
+    def block_rows(self, n_outputs: int, copies_features: bool) -> int:
+        return max(1, self.block_elements // (n_outputs + self.n_features * copies_features))
+
+    def over_blocks(
+        self, function: Callable[[slice], Sums], n_rows: int, size: int, combine: Combine
+    ) -> Sums:
+        return combined(map(function, spans(0, n_rows, size)), combine)
+
+    def reduce(
+        self,
+        function: Callable[..., Sums],
+        *arrays: Host,
+        largest: bool = False,
+        sample: int | None = None,
+        **options: Any,
+    ) -> tuple[Host, ...]:
+        """Σ, or the maximum, of `function(xp, block, *arrays, **options)` over the blocks.
+
+        With `sample`, only about that many evenly spaced rows are read.
+        """
+        placed = self.put_all(arrays)
+        size = self.block_rows(self.coding.n_outputs, True)
+        stride = 1 if sample is None else max(1, self.n_rows // sample)
+
+        def part(at: slice) -> Sums:
+            at = slice(at.start * stride, min(at.stop * stride, self.n_rows), stride)
+            return function(self.xp, self.read(at), *placed, **options)
+
+        combine = self.xp.maximum if largest else operator.add
+        return tuple(map(self.get, self.over_blocks(part, -(-self.n_rows // stride), size, combine)))
+
+    def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
+        return rule.gradient(self.xp, block, W, centre, loss=loss.function)
+
+    def gradient(
+        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
+    ) -> Sums:
+        """The gradient and cost of a batch, by default of all rows."""
+        batch = slice(0, self.n_rows) if batch is None else batch
+        run = isinstance(batch, slice)
+        copies = not run or centre is not None or self.data.X.dtype != getattr(self.xp, self.dtype.name)
+
+        def part(at: slice) -> Sums:
+            where = slice(batch.start + at.start, batch.start + at.stop) if run else batch[at]
+            return self.block_gradient(loss, self.read(where), W, centre)
+
+        size = self.block_rows(W.shape[0] * W.shape[1], copies)
+        count = batch.stop - batch.start if run else batch.shape[0]
+        return combined(map(part, spans(0, count, size))) if count > size else part(slice(0, count))
+
+    def run(
+        self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
+    ) -> Ran:
+        """Train for a stretch. It may end early, once every model has converged."""
+        xp = self.xp
+        pace, order = self.put_all(stretch[1:])
+        batches = spans(0, self.n_rows, job.batch_size)
+        costs, scores = [], []
+        for epoch in range(stretch.n_epochs):
+            total = 0.0
+            for number, span in enumerate(batches):
+                batch = span if order is None else order[epoch, span]
+                if job.records:
+                    scores.append(rule.scores(xp, self.features(batch), state.W[0, ...]))
+                G, cost = self.gradient(job.loss, state.W, centre, batch)
+                this = pace[epoch % pace.shape[0], number % pace.shape[1], :]
+                state = update(xp, state, G, steps, this, job.nesterov)
+                total = total + cost if number else cost
+            costs.append(total)
+            if state.running is not None and not self.asynchronous and not xp.any(state.running):
+                break
+        return Ran(state, self.get(xp.stack(costs)), xp.concat(scores) if scores else None)
+
+    def block_scores(self, at: slice, W: Array) -> Array:
+        return rule.scores(self.xp, self.features(at), W)
+
+    def map_blocks(self, function: Callable[[slice], Sums], size: int) -> list[Sums]:
+        return [function(at) for at in spans(0, self.n_rows, size)]
+
+    def predict(self, W: Host, finish: Callable[..., Array], **options: Any) -> tuple[Array, bool]:
+        """`finish(xp, Z, **options)` of every row, and whether the scores were finite."""
+        xp, weights = self.xp, self.put(W)
+
+        def part(at: slice) -> Sums:
+            z = self.block_scores(at, weights)
+            return finish(xp, z, **options), xp.all(xp.isfinite(z[:, 0]))
+
+        copies = self.data.X.dtype != getattr(xp, self.dtype.name)
+        results, finite = zip(*self.map_blocks(part, self.block_rows(len(W), copies)), strict=True)
+        return results[0] if len(results) == 1 else xp.concat(results), all(finite)

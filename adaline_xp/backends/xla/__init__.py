@@ -1,0 +1,1 @@
+"""The JAX backend: the rule under `jit` and `lax.scan`, on one device or on many."""

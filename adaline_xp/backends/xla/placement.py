@@ -1,0 +1,83 @@
+"""Brings data to JAX, and results back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from adaline_xp._types import Array
+from adaline_xp.backends.libraries import is_sparse, library_of, to_host
+from adaline_xp.backends.rows import Data, Rows
+from adaline_xp.backends.xla.rows import JaxRows, JaxSparseRows, jax_context
+from adaline_xp.errors import BackendError
+from adaline_xp.rule.gradient import Coding
+
+
+def _default_device() -> Any:
+    try:
+        return jax.device_put(0).device
+    except RuntimeError as error:
+        raise BackendError(f'backend="jax" has no device to run on: {error}') from error
+
+
+def devices() -> list[str]:
+    _default_device()
+    return [device.device_kind for device in jax.devices()]
+
+
+def without_explicit_axes(array: Array) -> Array:
+    """The same buffers on a mesh with automatic axes. Explicit ones refuse a sum over rows."""
+    sharding = array.sharding
+    if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
+        return array
+    automatic = NamedSharding(Mesh(sharding.mesh.devices, sharding.mesh.axis_names), sharding.spec)
+    return jax.make_array_from_single_device_arrays(array.shape, automatic, [shard.data for shard in array.addressable_shards])
+
+
+def usable(result: Array) -> Array:
+    """A result in the widest type that the user's JAX settings keep, or as NumPy if labels would change."""
+    narrow = jax.dtypes.canonicalize_dtype(result.dtype)
+    if narrow == result.dtype:
+        return result
+    with jax_context():
+        narrowed = result.astype(narrow)
+        whole = result.dtype.kind != "f" or bool((result == result.round()).all())
+        return to_host(result) if whole and not (narrowed == result).all() else narrowed
+
+
+def _on_rows(X: Array) -> Any:
+    """The sharding of a vector with an entry for each row of X."""
+    sharding = X.sharding
+    if len(sharding.device_set) == 1:
+        return sharding
+    if sharding.shard_shape(X.shape)[1] != X.shape[1] or not isinstance(sharding, NamedSharding):
+        raise ValueError(
+            f"X must be sharded by rows alone, but has {sharding}. Use "
+            "jax.device_put(X, NamedSharding(mesh, PartitionSpec(axis)))."
+        )
+    return NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
+
+
+def _moved(array: Array, where: Any) -> Array:
+    if library_of(array) == "jax" and array.sharding.is_equivalent_to(where, array.ndim):
+        return array
+    if library_of(array) == "cupy" and _default_device().platform == "gpu" and array.flags.c_contiguous:
+        array = jax.numpy.from_dlpack(array)
+    return jax.device_put(array if library_of(array) == "jax" else to_host(array), where)
+
+
+def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
+    with jax_context():
+        X = data.X
+        if is_sparse(X):
+            _default_device()
+            return JaxSparseRows(Data(*(None if a is None else to_host(a) for a in data)), coding, dtype)
+        if library_of(X) != "jax":
+            X = _moved(X, jax.sharding.SingleDeviceSharding(_default_device()))
+        elif X.is_fully_replicated and len(X.sharding.device_set) > 1:
+            X = X.addressable_data(0)
+        where = _on_rows(X)
+        return JaxRows(Data(X, *(None if a is None else _moved(a, where) for a in data[1:])), coding, dtype)

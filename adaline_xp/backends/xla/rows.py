@@ -1,0 +1,173 @@
+"""Rows held by JAX."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends.cpu.rows import ScipyRows
+from adaline_xp.backends.rows import Data, Job, Ran, Rows, Speed, Stretch, Sums, wait_until
+from adaline_xp.backends.xla import programs
+from adaline_xp.backends.xla.programs import Csr, Layout
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.losses import Loss
+from adaline_xp.rule.update import State, Steps
+
+
+@contextlib.contextmanager
+def jax_context() -> Iterator[None]:
+    """True float64 on this thread alone, and a plain error when the device is full."""
+    try:
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MemoryError(
+            f"JAX's device has too little free memory ({error}). Free some, or pass X as a NumPy "
+            "array, which is streamed through."
+        ) from error
+
+
+def _revision(loss: Loss, n_outputs: int, dtype: np.dtype[Any]) -> object:
+    """JAX knows a function by its identity, and would miss a change to a value that it refers to."""
+    if loss.built_in:
+        return None
+    z = jax.ShapeDtypeStruct((2, n_outputs), dtype)
+    traced = jax.make_jaxpr(lambda z, y: loss.function(jnp, z, y))(z, z)
+    return str(traced), tuple(np.asarray(value).tobytes() for value in traced.consts)
+
+
+class JaxRows(Rows):
+    xp = jnp
+    backend = "jax"
+    asynchronous = True
+    patience = 50
+
+    def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
+        super().__init__(data, coding, dtype)
+        sharding = self._anchor.sharding
+        self.mesh, self.axes, self.where = None, None, sharding
+        if len(sharding.device_set) > 1:
+            self.mesh, self.axes = sharding.mesh, sharding.spec[0]
+            self.where = NamedSharding(self.mesh, PartitionSpec())
+            self.scattered = f"X is sharded over {len(sharding.device_set)} devices"
+        self.on_cpu = self.device.platform == "cpu"
+        self.speed = Speed(5e-6, 4e-10, 5e-11) if self.on_cpu else Speed(2e-5, 3e-12, 1e-13)
+
+    @property
+    def _anchor(self) -> Array:
+        return self.data.X
+
+    @property
+    def device(self) -> Any:
+        return self._anchor.addressable_shards[0].device
+
+    def active(self) -> Any:
+        return jax_context()
+
+    def put(self, array: Host) -> Array:
+        # One device takes NumPy arguments directly, which is quicker than a transfer of its own.
+        return array if self.mesh is None else jax.device_put(array, self.where)
+
+    def like(self, data: Data, dtype: np.dtype[Any]) -> Rows:
+        return JaxRows(jax.device_put(data, self.device), self.coding, dtype)
+
+    def block_rows(self, n_outputs: int, copies_features: bool) -> int:
+        if self.on_cpu:
+            return max(self.cpu_block // (n_outputs + self.n_features), 1024)
+        # A slice is a copy of X, so a GPU takes as few as the bound on scratch allows.
+        return max(1, (1 << 27) // (n_outputs + 2 * self.n_features * copies_features))
+
+    cpu_block = 1 << 20
+
+    def _layout(self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0) -> Layout:
+        copies = copies or self._anchor.dtype != self.dtype
+        size = self.block_rows(n_models * self.coding.n_outputs, copies)
+        if not copies and size < self.n_rows:
+            size = self.block_rows(n_models * self.coding.n_outputs, True)
+        return Layout(self.coding, self.dtype.name, size, self.mesh, self.axes, None, loss and _revision(loss, self.coding.n_outputs, self.dtype))
+
+    @property
+    def _operands(self) -> Data:
+        return self.data
+
+    def reduce(
+        self,
+        function: Callable[..., Sums],
+        *arrays: Host,
+        largest: bool = False,
+        sample: int | None = None,
+        **options: Any,
+    ) -> tuple[Host, ...]:
+        static = function, tuple(options.items()), largest, sample
+        return tuple(map(self.get, programs.reduce(self._layout(1, True), static, self.data, *self.put_all(arrays))))
+
+    def gradient(
+        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
+    ) -> Sums:
+        layout = self._layout(len(W), centre is not None, loss)
+        return tuple(programs.gradient(layout, Job(loss, self.n_rows), self._operands, W, centre))
+
+    def run(
+        self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
+    ) -> Ran:
+        copies = centre is not None or job.batch_size < self.n_rows
+        layout = self._layout(job.n_models, copies, job.loss, job.batch_size)
+        static = job._replace(n_epochs=0), stretch.n_epochs
+        # As NumPy arrays, a stretch's first state has the type of every later one.
+        state = jax.device_get(state) if self.mesh is None else state
+        state, costs, scores = programs.run(layout, static, self._operands, state, steps, centre, *self.put_all(stretch[1:]))
+        if self.epoch_seconds(job) > 0.25:
+            wait_until(costs.is_ready)
+        return Ran(state, self.get(costs), scores)
+
+    def predict(self, W: Host, finish: Callable[..., Array], **options: Any) -> tuple[Array, bool]:
+        result, bad = programs.predict(self._layout(1, False), (finish, tuple(options.items())), self.data, self.put(W))
+        return result, not bad
+
+
+class JaxSparseRows(JaxRows):
+    """A SciPy matrix, trained on as three JAX arrays. Its statistics are taken on the host."""
+
+    def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
+        X = data.X
+        # One spare entry, so that a matrix of zeros has something to index.
+        csr = Csr(np.append(X.data, X.dtype.type(0)), np.append(X.indices, X.indices.dtype.type(0)), X.indptr)
+        self.placed = jax.device_put(data._replace(X=csr))
+        super().__init__(data, coding, dtype)
+        self.speed = Speed(2e-5, 2e-8, 4e-9)
+
+    @property
+    def _anchor(self) -> Array:
+        return self.placed.X.values
+
+    @property
+    def _operands(self) -> Data:
+        return self.placed
+
+    @property
+    def n_stored(self) -> int:
+        return int(self.data.X.nnz)
+
+    @functools.cached_property
+    def _longest(self) -> Host:
+        """At [k], the entries in the k + 1 longest rows."""
+        return np.cumsum(np.sort(np.diff(self.data.X.indptr))[::-1])
+
+    def _layout(self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0) -> Layout:
+        each = n_models * self.coding.n_outputs * (1 + self.n_stored // self.n_rows)
+        size = min(max(1, (1 << 24) // each), batch or self.n_rows)
+        sparse = self.n_features, max(1, int(self._longest[size - 1]))
+        return super()._layout(n_models, copies, loss)._replace(block_rows=size, sparse=sparse)
+
+    def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
+        return ScipyRows(self.data, self.coding, self.dtype).reduce(function, *arrays, **options)

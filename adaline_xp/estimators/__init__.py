@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: parameters, labels and fitted attributes, but no arithmetic."""

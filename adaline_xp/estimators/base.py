@@ -1,0 +1,217 @@
+"""What the classifier and the regressor share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends import BACKENDS, place
+from adaline_xp.backends.libraries import to_host
+from adaline_xp.backends.rows import Data
+from adaline_xp.estimators import saving
+from adaline_xp.inputs import arrays
+from adaline_xp.inputs.problem import make_problem
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.losses import Activation, LossFunction
+from adaline_xp.training import settings as checks
+from adaline_xp.training.fit import Outcome, train
+from adaline_xp.training.plan import Problem
+from adaline_xp.training.predict import predict
+from adaline_xp.training.settings import Settings
+from adaline_xp.training.start import Carry, Start
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Adaline(BaseEstimator):
+    activation: str
+    loss: str | LossFunction = "auto"
+    backend: str = "auto"
+    eta: float | Literal["auto"] = "auto"
+    n_iter: int = 1000
+    tol: float | Literal["auto"] | None = "auto"
+    batch_size: int | None = None
+    shuffle: bool = True
+    reduction: str = "sum"
+    schedule: str | Callable[[int], float] = "constant"
+    power_t: float = 0.5
+    momentum: float = 0.0
+    nesterov: bool = False
+    penalty: str | None = None
+    alpha: float = 1e-4
+    l1_ratio: float = 0.15
+    algorithm: str = "auto"
+    fit_intercept: bool = True
+    warm_start: bool = False
+    random_state: int | np.random.RandomState | None = 1
+    verbose: bool = False
+
+    _default_tol: ClassVar[float]
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None
+    ) -> Self:
+        """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
+
+        `coef_init` and `intercept_init` are weights to start from, shaped like `coef_` and
+        `intercept_`. With only `coef_init`, the intercept starts at zero.
+        """
+        with self._all_or_nothing():
+            resumes = checks.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
+            problem = self._problem(X, y, sample_weight, resumes=resumes)
+            start = self._start(problem, resumes, coef_init, intercept_init)
+            (outcome,) = train(problem, [self._settings(problem)], [start])
+            self._adopt(outcome, problem, outcome.costs)
+            if outcome.warning:
+                warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        with self._all_or_nothing():
+            resumes = hasattr(self, "coef_")
+            problem = self._problem(X, y, sample_weight, resumes=resumes, online=True, classes=classes)
+            start = self._start(problem, resumes, None, None)
+            (outcome,) = train(problem, [self._settings(problem)], [start], online=True)
+            self._adopt(outcome, problem, _extended(self.cost_, outcome.costs[0]) if resumes else outcome.costs)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one `.npz` file, atomically. `adaline_xp.load` reads it."""
+        check_is_fitted(self)
+        saving.save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _encode(self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any) -> tuple[Data, Coding]:
+        """The data with y as class numbers or as a matrix. Records what prediction needs of y."""
+        raise NotImplementedError
+
+    def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
+        return coef, intercept
+
+    def _independent(self, n_outputs: int) -> bool:
+        return n_outputs == 1
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            with arrays.exact_arithmetic():
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _features(self, X: Any, reset: bool) -> Array:
+        matrix = arrays.features(X)
+        # The check of names costs more than a small prediction, and an array has none to check.
+        if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if self.n_features_in_ == X.shape[1]:
+                return matrix
+        if not reset and (expected := getattr(self, "feature_names_in_", None)) is not None:
+            names = list(getattr(X, "columns", ()))
+            if names != list(expected) and set(names) == set(expected):
+                raise ValueError(
+                    "The feature names should match those that were passed during fit.\n"
+                    "Feature names must be in the same order as they were in fit.\n"
+                    f"The model expects {list(expected)}, but X has {names}."
+                )
+        validate_data(self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True)
+        return matrix
+
+    def _problem(
+        self, X: Any, y: Any, sample_weight: Any, *, resumes: bool = False, online: bool = False, classes: Any = None
+    ) -> Problem:
+        backend = checks.choice("backend", self.backend, ("auto", *BACKENDS))
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        data, coding = self._encode(self._features(X, not resumes), y, sample_weight, resumes, online, classes)
+        dtype = arrays.working_dtype(data.X)
+        if resumes:  # One float32 batch must not round a float64 model.
+            dtype = np.promote_types(dtype, self.coef_.dtype)
+        return make_problem(backend, data, coding, dtype)
+
+    def _settings(self, problem: Problem) -> Settings:
+        return checks.resolve(vars(self), self._independent(problem.rows.coding.n_outputs), self._default_tol)
+
+    def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
+        m, n = problem.rows.coding.n_outputs, problem.rows.n_features
+        if resumes and len(W := self._weights()) != m:
+            raise ValueError(f"y has {m} outputs, but the model that is being continued has {len(W)}.")
+        if resumes and coef is None and intercept is None:
+            return Start(W[:, 1:], W[:, 0], Carry(**self._carry))
+        coef, intercept = _initial("coef_init", coef, (m, n)), _initial("intercept_init", intercept, (m,))
+        if intercept is not None and intercept.any() and not self.fit_intercept:
+            raise ValueError("intercept_init must be zero when fit_intercept=False.")
+        return Start(W[:, 1:] if resumes and coef is None else coef, intercept)
+
+    def _adopt(self, outcome: Outcome, problem: Problem, costs: Host) -> None:
+        if outcome.error:
+            raise outcome.error
+        self.coef_, self.intercept_ = self._shaped(outcome.W[:, 1:].copy(), outcome.W[:, 0].copy())
+        self.cost_, self.n_iter_, self.eta_ = costs, len(costs), outcome.eta
+        self.backend_, self.algorithm_ = problem.rows.backend, outcome.algorithm
+        # A plain dict, so that a pickle names no private class.
+        self._carry = outcome.carry._asdict()
+
+    def _weights(self) -> Host:
+        coef = np.atleast_2d(self.coef_)
+        W = np.empty((len(coef), 1 + coef.shape[1]), np.promote_types(coef.dtype, np.float32))
+        W[:, 0], W[:, 1:] = self.intercept_, coef
+        return W
+
+    def _activation(self) -> Activation:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        return checks.activation_of(self.activation, self._independent(np.size(self.intercept_)))
+
+    def _apply(self, X: Any, finish: Callable[..., Array], **options: Any) -> Array:
+        """`finish(xp, Z, **options)`, where X is. Call it inside `exact_arithmetic`."""
+        matrix, W = self._features(X, reset=False), self._weights()
+        dtype = np.promote_types(arrays.working_dtype(matrix), W.dtype)
+        rows = place("auto", Data(matrix), Coding(len(W)), dtype)
+        return predict(rows, W.astype(dtype, copy=False), self.algorithm == "plain", finish, **options)
+
+    def _output(self, X: Any, finish: Callable[..., Array], flat: bool = False, **options: Any) -> Array:
+        with arrays.exact_arithmetic():
+            result = self._apply(X, finish, **options)
+            result = result[:, 0] if flat else result
+        return arrays.returned(result, X)
+
+
+def _initial(name: str, value: Any, shape: tuple[int, ...]) -> Host | None:
+    if value is None:
+        return None
+    array = to_host(arrays.numeric(value, name))
+    arrays.require_finite(array, name)
+    if array.shape != shape and (1, *array.shape) != shape:
+        raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
+    return array.reshape(shape)
+
+
+def _extended(costs: Host, cost: float) -> Host:
+    """`costs` and one more, in constant time: a stream may call `partial_fit` millions of times."""
+    n, room = len(costs), costs.base
+    # The spare places hold NaN, so a shallow copy of the model cannot overwrite a cost.
+    ours = isinstance(room, np.ndarray) and room.ndim == 1 and room.size > n and np.isnan(room[n])
+    if room is None or not ours:
+        room = np.concatenate([costs, np.full(n + 1, np.nan)])
+    room[n] = cost
+    return room[: n + 1]

@@ -1,0 +1,147 @@
+"""`AdalineClassifier`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends.libraries import library_of, to_host
+from adaline_xp.backends.rows import Data
+from adaline_xp.estimators.base import Adaline
+from adaline_xp.inputs import arrays, labels, weights
+from adaline_xp.inputs.problem import aligned
+from adaline_xp.rule import losses, prediction
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.training.settings import activation_of
+
+
+def _has_probabilities(model: AdalineClassifier) -> bool:
+    known = losses.ACTIVATIONS.get(model.activation) if isinstance(model.activation, str) else None
+    if known is None or known.log_probability is None:
+        raise AttributeError(f"activation={model.activation!r} gives no probabilities.")
+    return True
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AdalineClassifier(ClassifierMixin, Adaline):
+    """A single layer of Adaline units, one for each class, trained by the delta rule.
+
+    With Z = X Wᵀ + b, A = f(Z) and Δ = (A − Y) ⊙ f′(Z), an update is W ← W − η ΔᵀX and
+    b ← b − η Δᵀ1 (Widrow and Hoff, 1960). A numeric `eta` runs exactly that; the default,
+    "auto", finds a good model on raw data. `y` holds labels of any type, or is a 0/1 matrix.
+    docs/reference.md describes every parameter and fitted attribute.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = AdalineClassifier(eta=0.01, n_iter=2500).fit(X[:, 2:], y)
+    >>> print(f"{model.cost_[-1]:.4f} {model.score(X[:, 2:], y):.3f}")
+    17.6360 0.947
+    """
+
+    activation: str = "sigmoid"
+    class_weight: dict[Any, float] | str | None = None
+
+    _default_tol = 3e-3
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows. The first call needs `classes`: every label to expect."""
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def decision_function(self, X: Any) -> Array:
+        """The scores Z, `(rows, classes)`; with two classes `(rows,)`, for the second class."""
+        return self._output(X, losses.linear, self._is_binary())
+
+    def activations(self, X: Any) -> Array:
+        """The outputs A = f(Z), shaped like `decision_function`."""
+        return self._output(X, self._activation().function, self._is_binary())
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`. Multilabel rows need not add up to 1."""
+        activation = self._activation()
+        if self._multilabel:
+            return self.activations(X)
+        return self._output(X, prediction.class_probabilities, log_probability=activation.log_probability)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's label. Labels that X's library cannot hold come back as NumPy."""
+        with arrays.exact_arithmetic():
+            result = self._predicted(X)
+        return arrays.returned(result, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The weighted share of rows that are predicted exactly."""
+        with arrays.exact_arithmetic():
+            predicted, y, weight = aligned(self._predicted(X), labels.as_labels(y), sample_weight)
+            if predicted.shape != y.shape:
+                raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
+            if y.ndim == 1 and _are_text(labels.find_classes(y)) != _are_text(self.classes_):
+                raise ValueError(f"y's labels are of another type than the classes, {self.classes_}.")
+            if library_of(predicted) != library_of(y) or library_of(y) in ("jax", "dask"):
+                predicted, y = to_host(predicted), to_host(y)
+            right = predicted == y if y.ndim == 1 else (predicted == y).all(axis=1)
+            hits = right.sum() if weight is None else to_host(weight).astype(float) @ to_host(right)
+            return float(hits) / weights.total(weight, len(right))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _is_binary(self) -> bool:
+        self._activation()
+        return len(self.coef_) == 1
+
+    def _independent(self, n_outputs: int) -> bool:
+        return n_outputs == 1 or self._multilabel
+
+    def _predicted(self, X: Any) -> Array:
+        threshold = self._activation().threshold
+        if self._multilabel:
+            return arrays.as_dtype(self._apply(X, prediction.above, threshold=threshold), np.int64)
+        return labels.decode(self._apply(X, prediction.class_numbers, threshold=threshold), self.classes_)
+
+    def _classes(self, y: Array, resumes: bool, online: bool, declared: Any) -> Host:
+        found = np.arange(y.shape[1]) if y.ndim == 2 else labels.find_classes(y)
+        classes = self.classes_ if resumes else found
+        if declared is not None:
+            declared = labels.find_classes(labels.as_labels(declared, "classes"))
+            if resumes and not np.array_equal(declared, classes):
+                raise ValueError(f"classes={declared.tolist()} is not the same as before, {classes.tolist()}.")
+            classes = found if y.ndim == 2 and not resumes else declared
+        elif online and not resumes and y.ndim == 1:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if found is not classes and (new := set(found.tolist()) - set(classes.tolist())):
+            raise ValueError(f"y has the labels {sorted(new)}, which are not among the classes {classes.tolist()}.")
+        if len(classes) < 2:
+            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs at least 2.")
+        return classes
+
+    def _encode(self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any) -> tuple[Data, Coding]:
+        X, y, weight = aligned(X, labels.as_labels(y), sample_weight)
+        if resumes and self._multilabel != (y.ndim == 2):
+            raise ValueError("y must stay as it was in the earlier call: labels, or a 0/1 matrix.")
+        self.classes_: Host = self._classes(y, resumes, online, classes)
+        self._multilabel: bool = y.ndim == 2
+        off = activation_of(self.activation, False).off
+        if self._multilabel:
+            if self.class_weight is not None:
+                raise ValueError("class_weight needs one label for each row. Use sample_weight.")
+            return Data(X, labels.indicator_targets(y, off, arrays.working_dtype(X)), weight), Coding(y.shape[1])
+        if online and isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} is not supported for partial_fit, which sees only "
+                "some rows. Pass a dict, such as compute_class_weight gives."
+            )
+        codes = labels.encode(y, self.classes_)
+        weight = weights.with_class_weight(self.class_weight, self.classes_, codes, weight)
+        return Data(X, codes, weight), Coding(1 if len(self.classes_) == 2 else len(self.classes_), off)
+
+
+def _are_text(classes: Host) -> bool:
+    return isinstance(classes[0], str | bytes)

@@ -1,0 +1,121 @@
+"""Arrays on the way in and on the way out. Nothing here copies a large numeric array."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+from sklearn.utils import check_array
+
+from adaline_xp._types import Array
+from adaline_xp.backends import load
+from adaline_xp.backends.libraries import is_sparse, library_of
+
+_NARROW = ("float32", "float16", "bfloat16")
+
+
+def exact_arithmetic() -> contextlib.AbstractContextManager[Any]:
+    """Outside this context, JAX rounds its float64 arrays to float32 whenever they are used."""
+    jax = sys.modules.get("jax")
+    return jax.enable_x64(True) if jax else contextlib.nullcontext()
+
+
+def dtype_name(array: Array) -> str:
+    kind = array.dtype
+    return kind.name if isinstance(kind, np.dtype) else str(kind).rpartition(".")[2]
+
+
+def working_dtype(X: Array) -> np.dtype[Any]:
+    return np.dtype(np.float32 if dtype_name(X) in _NARROW else np.float64)
+
+
+def _from_torch(tensor: Any, name: str) -> Array:
+    import torch
+
+    if tensor.layout != torch.strided:
+        raise ValueError(f"{name} is a sparse tensor. Pass a SciPy or CuPy sparse matrix instead.")
+    tensor = tensor.detach().resolve_neg()
+    if tensor.is_cuda:
+        return load("cupy").from_dlpack(tensor)
+    # NumPy has no bfloat16 of its own.
+    return np.from_dlpack((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu())
+
+
+def unwrap(value: Any, name: str) -> Any:
+    """An array of a library that a backend knows, if `value` is an array at all."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Drop or fill them.")
+    match library_of(value):
+        case "torch":
+            return _from_torch(value, name)
+        case "jax":
+            return load("jax").without_explicit_axes(value)
+    return value
+
+
+def numeric(value: Any, name: str) -> Array:
+    """A real array of any shape. Lists and frames become NumPy's."""
+    value = unwrap(value, name)
+    if library_of(value) == "numpy" and not is_sparse(value):
+        if not (isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)):
+            try:
+                value = check_array(
+                    value, ensure_all_finite=False, ensure_2d=False, allow_nd=True, ensure_min_samples=0, ensure_min_features=0
+                )
+                value = value.astype(float) if value.dtype == object else value
+            except ValueError as error:
+                raise ValueError(f"{name} must hold real numbers, in rows of equal length: {error}") from error
+        value = np.asarray(value)
+        if value.dtype.kind in "mM":
+            raise ValueError(f"{name} holds dates or durations. Convert them to numbers.")
+        if not value.dtype.isnative or value.dtype == np.longdouble:
+            value = value.astype(working_dtype(value))
+    if "complex" in dtype_name(value):
+        raise ValueError(f"Complex data not supported: {name} is {dtype_name(value)}.")
+    return value
+
+
+def features(X: Any) -> Array:
+    """X as a matrix with rows and columns. Its finiteness is checked by the pass that uses it."""
+    X = numeric(X, "X")
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be 2D, (rows, features), but has shape {tuple(X.shape)}. Reshape your data with "
+            "X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one row."
+        )
+    for size, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"X has 0 {what}(s) (shape={tuple(X.shape)}) while a minimum of 1 is required.")
+    if is_sparse(X):
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    return X
+
+
+def require_finite(array: Array, name: str) -> None:
+    xp = array_namespace(array)
+    if "float" in dtype_name(array) and not xp.all(xp.isfinite(array)):
+        what = "NaN" if xp.any(xp.isnan(array)) else f"infinity, or a value too large for {dtype_name(array)}"
+        raise ValueError(f"{name} contains {what}. Drop or replace those entries.")
+
+
+def as_dtype(array: Array, dtype: Any) -> Array:
+    xp = array_namespace(array)
+    with np.errstate(over="ignore"):
+        return xp.astype(array, getattr(xp, np.dtype(dtype).name), copy=False)
+
+
+def returned(result: Array, X: Any) -> Array:
+    """`result` as the holder of X expects it. Call this outside `exact_arithmetic`."""
+    if library_of(X) == "torch" and (library_of(result) == "cupy" or result.dtype.kind in "biuf"):
+        import torch
+
+        return torch.from_dlpack(result).to(X.device)
+    if library_of(result) == "jax" and dtype_name(X) != "float64":
+        return load("jax").usable(result)
+    return result

@@ -1,0 +1,72 @@
+"""Checks that X, y and the weights belong together, and places them on a backend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from adaline_xp._types import Array
+from adaline_xp.backends import load, place
+from adaline_xp.backends.libraries import is_sparse, library_of, to_host
+from adaline_xp.backends.rows import Data
+from adaline_xp.inputs import chunks, weights
+from adaline_xp.inputs.arrays import as_dtype, numeric, require_finite
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.training.plan import Problem
+
+
+def as_targets(y: Any) -> Array:
+    y = numeric(y.toarray() if is_sparse(y) else y, "y")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise ValueError(f"y must have shape (rows,) or (rows, targets); got {tuple(y.shape)}.")
+    return y
+
+
+def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
+    """The three with equal lengths and, if X is a Dask array, equal chunks."""
+    weight = None
+    if sample_weight is not None:
+        weight = numeric(sample_weight, "sample_weight")
+        if weight.ndim > 1:
+            raise ValueError(f"sample_weight must be 1D; got shape {tuple(weight.shape)}.")
+    lazy = library_of(X) == "dask"
+    X, y, weight = (
+        (load("dask").resident(a) if lazy else to_host(a)) if library_of(a) == "dask" else a
+        for a in (X, y, weight)
+    )
+    if weight is not None and weight.ndim == 0:
+        weight = np.full(X.shape[0], float(weight))
+    for name, array in (("y", y), ("sample_weight", weight)):
+        if array is not None and array.shape[0] != X.shape[0]:
+            raise ValueError(
+                f"X and {name} have inconsistent numbers of samples: {X.shape[0]} and {array.shape[0]}."
+            )
+    data = Data(X, y, weight)
+    return Data(*load("dask").chunked_alike(data)) if lazy else data
+
+
+def _half_square(Y: Array, weight: Array | None) -> float:
+    require_finite(Y, "y")
+    xp = array_namespace(Y)
+    total = 0.0
+    for start in range(0, Y.shape[0], size := max(1, (1 << 22) // Y.shape[1])):
+        at = slice(start, min(start + size, Y.shape[0]))
+        squares = as_dtype(Y if size >= Y.shape[0] else Y[at, :], np.float64) ** 2
+        total += float(xp.sum(squares) if weight is None else to_host(xp.sum(squares, axis=1)) @ to_host(weight[at]))
+    return total / 2
+
+
+def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any]) -> Problem:
+    """`data.y` holds class numbers, or a matrix of targets."""
+    X, y, weight = data
+    weight = None if weight is None else as_dtype(weight, dtype)
+    total_weight = weights.total(weight, X.shape[0])
+    if y.ndim == 2:
+        y = as_dtype(y, dtype)
+        with np.errstate(over="ignore"):
+            idle_cost = sum(chunks.summaries(_half_square, y, weight))
+    else:
+        idle_cost = total_weight * (1 + coding.off**2 * (coding.n_outputs - 1)) / 2
+    return Problem(place(backend, Data(X, y, weight), coding, dtype), total_weight, idle_cost)

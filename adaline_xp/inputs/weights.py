@@ -1,0 +1,64 @@
+"""Sample weights and class weights, as one weight for each row."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends.libraries import to_host
+from adaline_xp.inputs import chunks
+from adaline_xp.inputs.arrays import require_finite
+
+
+def _checked_sum(weight: Array) -> float:
+    weight = to_host(weight)
+    require_finite(weight, "sample_weight")
+    if (weight < 0).any():
+        raise ValueError(f"sample_weight must not be negative, but contains {weight.min():g}.")
+    return float(weight.sum(dtype=np.float64))
+
+
+def total(weight: Array | None, n_rows: int) -> float:
+    found = n_rows if weight is None else sum(chunks.summaries(_checked_sum, weight))
+    if not found > 0:
+        raise ValueError("Every sample weight is zero. At least one must be positive.")
+    return float(found)
+
+
+def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
+    return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
+
+
+def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Host:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        count = functools.partial(_class_totals, n_classes=len(classes))
+        totals = np.sum(chunks.summaries(count, codes, weight), axis=0)
+        return np.asarray(totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf)))
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
+    labels = classes.tolist()
+    # A fold may lack a class, so a spare key is a mistake only if some class has none.
+    if (spare := [key for key in class_weight if key not in labels]) and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {spare}, but the classes are {labels}.")
+    table = np.array([class_weight.get(label, 1.0) for label in labels], float)
+    if not (np.isfinite(table) & (table >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
+    return table
+
+
+def _product(codes: Array, weight: Array | None, table: Host) -> Host:
+    by_row = table[to_host(codes)]
+    return by_row if weight is None else by_row * to_host(weight)
+
+
+def with_class_weight(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Array | None:
+    if class_weight is None:
+        return weight
+    if weight is not None:
+        total(weight, 0)
+    table = _by_class(class_weight, classes, codes, weight)
+    return chunks.mapped(functools.partial(_product, table=table), np.float64, codes, weight)

@@ -1,0 +1,19 @@
+"""What a fitted model says about some rows, as functions of their scores."""
+
+from adaline_xp._types import Array, Namespace
+from adaline_xp.rule.losses import Transfer, softmax
+
+
+def above(xp: Namespace, z: Array, *, threshold: float) -> Array:
+    return z > threshold
+
+
+def class_numbers(xp: Namespace, z: Array, *, threshold: float) -> Array:
+    if z.shape[1] == 1:
+        return xp.astype(above(xp, z[:, 0], threshold=threshold), xp.int32)
+    return xp.argmax(z, axis=1)
+
+
+def class_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
+    """One column for each class. A lone output scores the second class, and its negative the first."""
+    return softmax(xp, log_probability(xp, xp.concat([-z, z], axis=1) if z.shape[1] == 1 else z))

@@ -1,0 +1,65 @@
+"""Weighted statistics of a block of rows. Unless one says otherwise, those of blocks add up."""
+
+from adaline_xp._types import Array, Namespace
+from adaline_xp.rule.gradient import Block, column_sums, scores, weighted
+from adaline_xp.rule.losses import LossFunction
+
+
+def _ones(xp: Namespace, block: Block) -> Array:
+    return xp.ones_like(block.Y[:, :1], dtype=xp.float64)
+
+
+def _moments(xp: Namespace, deviation: Array, block: Block) -> tuple[Array, Array, Array]:
+    weight = weighted(_ones(xp, block), block.weight)[:, 0]
+    return xp.sum(weight), weight @ deviation, weight @ (deviation * deviation)
+
+
+def feature_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Array, Array]:
+    """Σs, Σs·d and Σs·d² of d = X − shift. A float64 `shift` near the mean keeps them accurate."""
+    return _moments(xp, block.X - shift, block)
+
+
+def target_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Array, Array]:
+    """The same of Y."""
+    return _moments(xp, block.Y - shift, block)
+
+
+def largest_norm(xp: Namespace, block: Block, centre: Array, scale: Array) -> tuple[Array]:
+    """max s·‖[1, x − centre]‖², where `scale` multiplies each square. Blocks combine by max."""
+    deviation = block.X - centre
+    norms = (deviation * deviation) @ scale[1:] + scale[0]
+    return (xp.max(norms if block.weight is None else norms * block.weight),)
+
+
+def non_finite(xp: Namespace, block: Block) -> tuple[Array, Array]:
+    """How many entries of X are NaN, and how many infinite."""
+    return xp.count_nonzero(xp.isnan(block.X)), xp.count_nonzero(xp.isinf(block.X))
+
+
+def stuck_weight(
+    xp: Namespace, block: Block, W: Array, *, loss: LossFunction
+) -> tuple[Array, Array]:
+    """Σs of the rows with an output that is far from its target but has no slope, and of all."""
+    delta, cost = loss(xp, scores(xp, block.X, xp.astype(W, block.X.dtype)), block.Y)
+    stuck = xp.any((cost > 0.4) & (xp.abs(delta) < 1e-4), axis=1, keepdims=True)
+    weight = weighted(_ones(xp, block), block.weight)
+    return column_sums(xp, xp.where(stuck, weight, 0.0))[0], xp.sum(weight)
+
+
+def table(xp: Namespace, block: Block, shift: Array) -> Array:
+    """A = √s·([1 X Y] − shift), in float64."""
+    A = xp.concat([xp.ones_like(block.Y[:, :1]), block.X, block.Y], axis=1) - shift
+    return A if block.weight is None else A * xp.sqrt(xp.astype(block.weight, xp.float64))[:, None]
+
+
+def gram(xp: Namespace, block: Block, shift: Array) -> tuple[Array]:
+    """AᵀA of the `table`."""
+    A = table(xp, block, shift)
+    return (A.T @ A,)
+
+
+def gram_along(xp: Namespace, block: Block, shift: Array, T: Array) -> tuple[Array, Array]:
+    """AᵀB and BᵀB of B = A T: the Gram matrix along directions in which A nearly cancels."""
+    A = table(xp, block, shift)
+    B = A @ T
+    return A.T @ B, B.T @ B

@@ -1,0 +1,1 @@
+"""Epochs, batches, step sizes, stopping and divergence, for any backend."""

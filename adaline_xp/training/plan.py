@@ -1,0 +1,137 @@
+"""Turns settings and data into the rows, steps and coordinates of a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.backends.rows import Job, Rows
+from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
+from adaline_xp.training import conditioning, factor, survey
+from adaline_xp.training.settings import Settings
+
+#: A whitened fit gains more than a digit an epoch. What is left after this many is rounding.
+WHITENED_EPOCHS = 30
+_WHITENED_TOL = 1e-10
+
+
+class Problem(NamedTuple):
+    rows: Rows
+    total_weight: float
+    #: ΣsY²/2, the cost of saying nothing, which sets the scale of divergence and of rounding.
+    idle_cost: float
+
+
+class Plan(NamedTuple):
+    #: The rows to train on: the data or its factor.
+    rows: Rows
+    on_factor: bool
+    #: Each model's `eta_`, and its step in each column, `(K, 1 + n)`.
+    eta: Host
+    rate: Host
+    tol: float | None
+    #: The weights are those of X − centre.
+    centre: Host | None = None
+    #: Columns whose weights must be zero, and the bias to start from.
+    idle: Host | None = None
+    bias: Host | None = None
+    accelerated: bool = False
+    whitener: Host | None = None
+    largest_norm: float = 0.0
+
+
+def _worth_factoring(rows: Rows, n_epochs: int) -> bool:
+    p = factor.width(rows)
+    if p * p > factor.MOST_ELEMENTS or rows.n_rows < 4 * p:
+        return False
+    if rows.scattered:  # An epoch also costs a round trip.
+        return n_epochs > 2
+    saved = n_epochs * (1 - p / rows.n_rows)
+    return rows.n_stored > 1 << 17 and saved > 1.5 * factor.passes_to_build(rows)
+
+
+def _can_whiten(rows: Rows, penalised: bool) -> bool:
+    p = factor.width(rows)
+    height = factor.height(rows) + p * penalised
+    work = max(rows.n_rows, height) * p * min(height, p)
+    return height * p <= factor.MOST_ELEMENTS and work <= max(4e9, 8000 * rows.n_stored)
+
+
+def _textbook(rows: Rows, runs: Sequence[Settings], eta: Host, n_epochs: int) -> Plan:
+    first = runs[0]
+    rate = eta[:, None] * survey.unscaled(rows, first)
+    full = first.rows_per_batch(rows.n_rows) == rows.n_rows
+    if first.loss is LEAST_SQUARES and full and not first.plain and _worth_factoring(rows, n_epochs):
+        small = rows.like(factor.reduce_rows(rows).data(None), np.dtype(float))
+        return Plan(small, True, eta, rate, first.tol)
+    return Plan(rows, False, eta, rate, first.tol)
+
+
+def _online(problem: Problem, settings: Settings, seen: float) -> Plan:
+    """For `partial_fit`: a step that is safe for any batch of rows as long as those seen so far."""
+    rows, scale = problem.rows, survey.unscaled(problem.rows, settings)
+    norm = max(survey.largest_norm(rows, None, scale), seen)
+    survey.require_in_range(rows, np.array(norm, rows.dtype))
+    size = settings.rows_per_batch(rows.n_rows)
+    load = problem.total_weight * (size / rows.n_rows if size == rows.n_rows else 1)
+    if size < rows.n_rows and settings.l2:
+        load = _heaviest_batch(rows, size)
+    curvature = survey.MARGIN * (settings.loss.curvature or 1) * size * norm + load * settings.l2
+    eta = np.array([1 / curvature if curvature else 0.0])
+    return Plan(rows, False, eta, eta[:, None] * scale, None, largest_norm=norm)
+
+
+def _heaviest_batch(rows: Rows, size: int) -> float:
+    weight = rows.data.weight
+    return float(size if weight is None else np.sort(rows.get(weight))[-size:].sum())
+
+
+def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
+    """Centre and scale, take the largest safe step, and accelerate or whiten a full batch."""
+    rows, first = problem.rows, runs[0]
+    size, l2 = first.rows_per_batch(rows.n_rows), np.array([run.l2 for run in runs])
+    full, linear = size == rows.n_rows, first.loss is LEAST_SQUARES
+    whiten = full and linear and not any(run.l1 for run in runs) and _can_whiten(rows, l2.any())
+    on_factor = full and linear and not first.plain and (whiten or _worth_factoring(rows, min(first.n_iter, 200)))
+    small = factor.reduce_rows(rows) if whiten or on_factor else None
+    columns = small.columns() if small else survey.describe(rows)
+    centre, scale = conditioning.standardise(columns, rows.dtype, first.fit_intercept, not full)
+    trained = rows.like(small.data(centre), np.dtype(float)) if small and on_factor else rows
+    bias = survey.target_mean(trained) if linear and first.fit_intercept else None
+    T = None
+    if small and whiten:
+        parts = [conditioning.whitener(small, centre, scale, run.l2, rows.dtype) for run in runs]
+        rank = max(1, *(part.shape[1] for part in parts))
+        T = np.stack([np.pad(part, [(0, 0), (0, rank - part.shape[1])]) for part in parts])
+        eigenvalue = problem.total_weight
+    else:
+        measured = first._replace(batch_size=None) if full else first
+        eigenvalue = survey.batch_eigenvalue(trained, measured, None if on_factor else centre, scale)
+        survey.require_in_range(rows, np.array(eigenvalue))
+    eta = 1 / (survey.MARGIN * (first.loss.curvature or 1) * eigenvalue) if eigenvalue > 0 else 0.0
+    # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
+    load = problem.total_weight if full or not l2.any() else _heaviest_batch(rows, size)
+    rate = eta * scale / (1 + eta * scale * (np.arange(len(scale)) > 0) * load * l2[:, None])
+    tol = first.tol
+    if full and first.default_tol:
+        tol = _WHITENED_TOL if whiten else first.default_tol
+    whitener = None if T is None else T * np.sqrt(eta)
+    return Plan(trained, on_factor, np.full(len(runs), eta), rate, tol, centre, scale == 0, bias, full, whitener)
+
+
+def make_plan(problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float) -> Plan:
+    first, rows = runs[0], problem.rows
+    if first.eta is not None or first.loss is PERCEPTRON:
+        plan = _textbook(rows, runs, np.array([run.eta or 1.0 for run in runs]), 1 if online else first.n_iter)
+        return plan._replace(tol=None) if online else plan
+    return _online(problem, first, largest_norm) if online else _scaled(problem, runs)
+
+
+def make_job(plan: Plan, runs: Sequence[Settings], n_epochs: int) -> Job:
+    first, n_rows = runs[0], plan.rows.n_rows
+    size = n_rows if plan.on_factor else first.rows_per_batch(n_rows)
+    likely = n_epochs if plan.tol is None else min(n_epochs, 100 if plan.whitener is None else 12)
+    return Job(first.loss, size, likely, len(runs), first.nesterov and first.momentum > 0)

@@ -1,0 +1,137 @@
+"""An estimator's parameters, checked and resolved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
+
+
+class Settings(NamedTuple):
+    activation: Activation
+    loss: Loss
+    eta: float | None  # None is "auto".
+    n_iter: int
+    tol: float | None
+    #: With `eta` and `tol` both "auto": the tolerance of a full batch.
+    default_tol: float | None
+    batch_size: int | None
+    shuffle: bool
+    mean: bool
+    schedule: Callable[[int], float] | None
+    power_t: float  # 0 unless the schedule is "invscaling".
+    momentum: float
+    nesterov: bool
+    l1: float
+    l2: float
+    plain: bool
+    fit_intercept: bool
+    random_state: Any
+    verbose: bool
+
+    def rows_per_batch(self, n_rows: int) -> int:
+        return min(self.batch_size or n_rows, n_rows)
+
+
+def choice(name: str, value: Any, options: Collection[str | None], also: str = "") -> Any:
+    if not (isinstance(value, str | None) and value in options):
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"{name} must be one of {listed}{also}; got {value!r}.")
+    return value
+
+
+def number(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and math.isfinite(value) and holds(float(value))):
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+    return float(value)
+
+
+def count(name: str, value: Any, also: str = "") -> int:
+    wanted = f"a whole number of at least 1{also}"
+    return int(number(name, value, wanted, lambda x: isinstance(value, Integral) and x >= 1))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def activation_of(name: Any, independent: bool) -> Activation:
+    """`independent` says that each output is a yes or no of its own."""
+    activation = ACTIVATIONS[choice("activation", name, ACTIVATIONS)]
+    return ACTIVATIONS[activation.independent] if independent and activation.independent else activation
+
+
+def _loss(name: str, loss: Any, activation: Activation) -> Loss:
+    if callable(loss):
+        return Loss(loss, built_in=False)
+    offered = ACTIVATIONS[name].losses
+    choice("loss", loss, ["auto", *offered], f" or a function, with activation={name!r}")
+    return activation.losses[next(iter(offered)) if loss == "auto" else loss]
+
+
+def _random_state(value: Any) -> Any:
+    if not (value is None or isinstance(value, np.random.RandomState)):
+        wanted = "None, a RandomState or a whole number from 0 to 2**32 - 1"
+        number("random_state", value, wanted, lambda x: isinstance(value, Integral) and 0 <= x < 2**32)
+    return value
+
+
+def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Settings:
+    """Check the parameters `p` of an estimator."""
+    activation = activation_of(p["activation"], independent)
+    eta = None
+    if not _is_auto(p["eta"]):
+        eta = number("eta", p["eta"], 'a positive number or "auto"', lambda x: x > 0)
+    tol = None
+    if not (p["tol"] is None or _is_auto(p["tol"])):
+        tol = number("tol", p["tol"], 'at least 0, None or "auto"', lambda x: x >= 0)
+    schedule = p["schedule"]
+    if not callable(schedule):
+        choice("schedule", schedule, ("constant", "invscaling"), " or a function")
+    power_t = number("power_t", p["power_t"], "at least 0", lambda x: x >= 0)
+    momentum = number("momentum", p["momentum"], "at least 0 and below 1", lambda x: 0 <= x < 1)
+    alpha = number("alpha", p["alpha"], "at least 0", lambda x: x >= 0)
+    ratio = number("l1_ratio", p["l1_ratio"], "from 0 to 1", lambda x: 0 <= x <= 1)
+    shares = {None: (0, 0), "l2": (0, 1), "l1": (1, 0), "elasticnet": (ratio, 1 - ratio)}
+    l1, l2 = shares[choice("penalty", p["penalty"], shares)]
+    manual = {
+        "a loss function": callable(p["loss"]),
+        "a schedule": schedule != "constant",
+        "momentum": momentum > 0,
+    }
+    for what, used in manual.items():
+        if used and eta is None:
+            raise ValueError(f'eta="auto" cannot be used with {what}. Give eta as a number.')
+    return Settings(
+        activation=activation,
+        loss=_loss(p["activation"], p["loss"], activation),
+        eta=eta,
+        n_iter=count("n_iter", p["n_iter"]),
+        tol=tol,
+        default_tol=default_tol if eta is None and _is_auto(p["tol"]) else None,
+        batch_size=None if p["batch_size"] is None else count("batch_size", p["batch_size"], ", or None"),
+        shuffle=flag("shuffle", p["shuffle"]),
+        mean=choice("reduction", p["reduction"], ("sum", "mean")) == "mean",
+        schedule=schedule if callable(schedule) else None,
+        power_t=power_t if schedule == "invscaling" else 0.0,
+        momentum=momentum,
+        nesterov=flag("nesterov", p["nesterov"]),
+        l1=alpha * l1,
+        l2=alpha * l2,
+        plain=choice("algorithm", p["algorithm"], ("auto", "plain")) == "plain",
+        fit_intercept=flag("fit_intercept", p["fit_intercept"]),
+        random_state=_random_state(p["random_state"]),
+        verbose=bool(p["verbose"]),
+    )
