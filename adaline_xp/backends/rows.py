@@ -164,7 +164,9 @@ class Rows:
         """The rows at a slice or at an array of positions."""
         X = self.features(at)
         y, weight = (None if part is None else self.select(part, at) for part in self.data[1:])
-        return Block(X, None if y is None else rule.targets(self.xp, y, self.coding, X.dtype), weight)
+        return Block(
+            X, None if y is None else rule.targets(self.xp, y, self.coding, X.dtype), weight
+        )
 
     def on_host(self) -> Block:
         """Every row, as dense NumPy arrays. Only for a few rows."""
@@ -201,7 +203,9 @@ class Rows:
             return function(self.xp, self.read(at), *placed, **options)
 
         combine = self.xp.maximum if largest else operator.add
-        return tuple(map(self.get, self.over_blocks(part, -(-self.n_rows // stride), size, combine)))
+        return tuple(
+            map(self.get, self.over_blocks(part, -(-self.n_rows // stride), size, combine))
+        )
 
     def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
         return rule.gradient(self.xp, block, W, centre, loss=loss.function)
@@ -212,7 +216,9 @@ class Rows:
         """The gradient and cost of a batch, by default of all rows."""
         batch = slice(0, self.n_rows) if batch is None else batch
         run = isinstance(batch, slice)
-        copies = not run or centre is not None or self.data.X.dtype != getattr(self.xp, self.dtype.name)
+        copies = (
+            not run or centre is not None or self.data.X.dtype != getattr(self.xp, self.dtype.name)
+        )
 
         def part(at: slice) -> Sums:
             where = slice(batch.start + at.start, batch.start + at.stop) if run else batch[at]

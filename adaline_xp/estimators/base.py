@@ -58,7 +58,12 @@ class Adaline(BaseEstimator):
     _default_tol: ClassVar[float]
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        coef_init: Any = None,
+        intercept_init: Any = None,
     ) -> Self:
         """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
 
@@ -78,10 +83,16 @@ class Adaline(BaseEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         with self._all_or_nothing():
             resumes = hasattr(self, "coef_")
-            problem = self._problem(X, y, sample_weight, resumes=resumes, online=True, classes=classes)
+            problem = self._problem(
+                X, y, sample_weight, resumes=resumes, online=True, classes=classes
+            )
             start = self._start(problem, resumes, None, None)
             (outcome,) = train(problem, [self._settings(problem)], [start], online=True)
-            self._adopt(outcome, problem, _extended(self.cost_, outcome.costs[0]) if resumes else outcome.costs)
+            self._adopt(
+                outcome,
+                problem,
+                _extended(self.cost_, outcome.costs[0]) if resumes else outcome.costs,
+            )
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -97,7 +108,9 @@ class Adaline(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _encode(self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any) -> tuple[Data, Coding]:
+    def _encode(
+        self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
+    ) -> tuple[Data, Coding]:
         """The data with y as class numbers or as a matrix. Records what prediction needs of y."""
         raise NotImplementedError
 
@@ -133,31 +146,51 @@ class Adaline(BaseEstimator):
                     "Feature names must be in the same order as they were in fit.\n"
                     f"The model expects {list(expected)}, but X has {names}."
                 )
-        validate_data(self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True)
+        validate_data(
+            self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True
+        )
         return matrix
 
     def _problem(
-        self, X: Any, y: Any, sample_weight: Any, *, resumes: bool = False, online: bool = False, classes: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        resumes: bool = False,
+        online: bool = False,
+        classes: Any = None,
     ) -> Problem:
         backend = checks.choice("backend", self.backend, ("auto", *BACKENDS))
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        data, coding = self._encode(self._features(X, not resumes), y, sample_weight, resumes, online, classes)
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        data, coding = self._encode(
+            self._features(X, not resumes), y, sample_weight, resumes, online, classes
+        )
         dtype = arrays.working_dtype(data.X)
         if resumes:  # One float32 batch must not round a float64 model.
             dtype = np.promote_types(dtype, self.coef_.dtype)
         return make_problem(backend, data, coding, dtype)
 
     def _settings(self, problem: Problem) -> Settings:
-        return checks.resolve(vars(self), self._independent(problem.rows.coding.n_outputs), self._default_tol)
+        return checks.resolve(
+            vars(self), self._independent(problem.rows.coding.n_outputs), self._default_tol
+        )
 
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
         m, n = problem.rows.coding.n_outputs, problem.rows.n_features
         if resumes and len(W := self._weights()) != m:
-            raise ValueError(f"y has {m} outputs, but the model that is being continued has {len(W)}.")
+            raise ValueError(
+                f"y has {m} outputs, but the model that is being continued has {len(W)}."
+            )
         if resumes and coef is None and intercept is None:
             return Start(W[:, 1:], W[:, 0], Carry(**self._carry))
-        coef, intercept = _initial("coef_init", coef, (m, n)), _initial("intercept_init", intercept, (m,))
+        coef, intercept = (
+            _initial("coef_init", coef, (m, n)),
+            _initial("intercept_init", intercept, (m,)),
+        )
         if intercept is not None and intercept.any() and not self.fit_intercept:
             raise ValueError("intercept_init must be zero when fit_intercept=False.")
         return Start(W[:, 1:] if resumes and coef is None else coef, intercept)
@@ -187,9 +220,13 @@ class Adaline(BaseEstimator):
         matrix, W = self._features(X, reset=False), self._weights()
         dtype = np.promote_types(arrays.working_dtype(matrix), W.dtype)
         rows = place("auto", Data(matrix), Coding(len(W)), dtype)
-        return predict(rows, W.astype(dtype, copy=False), self.algorithm == "plain", finish, **options)
+        return predict(
+            rows, W.astype(dtype, copy=False), self.algorithm == "plain", finish, **options
+        )
 
-    def _output(self, X: Any, finish: Callable[..., Array], flat: bool = False, **options: Any) -> Array:
+    def _output(
+        self, X: Any, finish: Callable[..., Array], flat: bool = False, **options: Any
+    ) -> Array:
         with arrays.exact_arithmetic():
             result = self._apply(X, finish, **options)
             result = result[:, 0] if flat else result

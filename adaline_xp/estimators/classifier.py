@@ -66,7 +66,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         activation = self._activation()
         if self._multilabel:
             return self.activations(X)
-        return self._output(X, prediction.class_probabilities, log_probability=activation.log_probability)
+        return self._output(
+            X, prediction.class_probabilities, log_probability=activation.log_probability
+        )
 
     def predict(self, X: Any) -> Array:
         """Each row's label. Labels that X's library cannot hold come back as NumPy."""
@@ -81,7 +83,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             if predicted.shape != y.shape:
                 raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
             if y.ndim == 1 and _are_text(labels.find_classes(y)) != _are_text(self.classes_):
-                raise ValueError(f"y's labels are of another type than the classes, {self.classes_}.")
+                raise ValueError(
+                    f"y's labels are of another type than the classes, {self.classes_}."
+                )
             if library_of(predicted) != library_of(y) or library_of(y) in ("jax", "dask"):
                 predicted, y = to_host(predicted), to_host(y)
             right = predicted == y if y.ndim == 1 else (predicted == y).all(axis=1)
@@ -104,7 +108,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         threshold = self._activation().threshold
         if self._multilabel:
             return arrays.as_dtype(self._apply(X, prediction.above, threshold=threshold), np.int64)
-        return labels.decode(self._apply(X, prediction.class_numbers, threshold=threshold), self.classes_)
+        return labels.decode(
+            self._apply(X, prediction.class_numbers, threshold=threshold), self.classes_
+        )
 
     def _classes(self, y: Array, resumes: bool, online: bool, declared: Any) -> Host:
         found = np.arange(y.shape[1]) if y.ndim == 2 else labels.find_classes(y)
@@ -112,17 +118,25 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         if declared is not None:
             declared = labels.find_classes(labels.as_labels(declared, "classes"))
             if resumes and not np.array_equal(declared, classes):
-                raise ValueError(f"classes={declared.tolist()} is not the same as before, {classes.tolist()}.")
+                raise ValueError(
+                    f"classes={declared.tolist()} is not the same as before, {classes.tolist()}."
+                )
             classes = found if y.ndim == 2 and not resumes else declared
         elif online and not resumes and y.ndim == 1:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if found is not classes and (new := set(found.tolist()) - set(classes.tolist())):
-            raise ValueError(f"y has the labels {sorted(new)}, which are not among the classes {classes.tolist()}.")
+            raise ValueError(
+                f"y has the labels {sorted(new)}, which are not among the classes {classes.tolist()}."
+            )
         if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs at least 2.")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs at least 2."
+            )
         return classes
 
-    def _encode(self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any) -> tuple[Data, Coding]:
+    def _encode(
+        self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
+    ) -> tuple[Data, Coding]:
         X, y, weight = aligned(X, labels.as_labels(y), sample_weight)
         if resumes and self._multilabel != (y.ndim == 2):
             raise ValueError("y must stay as it was in the earlier call: labels, or a 0/1 matrix.")
@@ -132,7 +146,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         if self._multilabel:
             if self.class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Use sample_weight.")
-            return Data(X, labels.indicator_targets(y, off, arrays.working_dtype(X)), weight), Coding(y.shape[1])
+            return Data(
+                X, labels.indicator_targets(y, off, arrays.working_dtype(X)), weight
+            ), Coding(y.shape[1])
         if online and isinstance(self.class_weight, str):
             raise ValueError(
                 f"class_weight={self.class_weight!r} is not supported for partial_fit, which sees only "
@@ -140,7 +156,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             )
         codes = labels.encode(y, self.classes_)
         weight = weights.with_class_weight(self.class_weight, self.classes_, codes, weight)
-        return Data(X, codes, weight), Coding(1 if len(self.classes_) == 2 else len(self.classes_), off)
+        return Data(X, codes, weight), Coding(
+            1 if len(self.classes_) == 2 else len(self.classes_), off
+        )
 
 
 def _are_text(classes: Host) -> bool:

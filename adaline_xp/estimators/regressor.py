@@ -45,11 +45,15 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         with arrays.exact_arithmetic():
-            parts = aligned(self._apply(X, self._activation().function), as_targets(y), sample_weight)
+            parts = aligned(
+                self._apply(X, self._activation().function), as_targets(y), sample_weight
+            )
             predicted, y, weight = (None if part is None else to_host(part) for part in parts)
         return float(r2_score(y, predicted, sample_weight=weight))
 
-    def _encode(self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any) -> tuple[Data, Coding]:
+    def _encode(
+        self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
+    ) -> tuple[Data, Coding]:
         X, y, weight = aligned(X, as_targets(y), sample_weight)
         self._flat: bool = self.coef_.ndim == 1 if resumes else y.ndim == 1
         Y = y[:, None] if y.ndim == 1 else y

@@ -35,7 +35,9 @@ def _plain(name: str, value: Any) -> Any:
             f"the model, or replace the function through set_params({name}=...) first."
         )
     if not isinstance(value, str | int | float | None):
-        raise ValueError(f"This model cannot be saved: {name} holds a {type(value).__name__}. Pickle it instead.")
+        raise ValueError(
+            f"This model cannot be saved: {name} holds a {type(value).__name__}. Pickle it instead."
+        )
     return value
 
 
@@ -58,7 +60,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "estimator": model.__sklearn_tags__().estimator_type,
         "parameters": {name: _plain(name, value) for name, value in model.get_params().items()},
         "fitted": {name: _plain(name, getattr(model, name)) for name in _FITTED},
-        "carry": {name: _plain(name, value) for name, value in model._carry.items() if name not in arrays},
+        "carry": {
+            name: _plain(name, value) for name, value in model._carry.items() if name not in arrays
+        },
     }
     if hasattr(model, "feature_names_in_"):
         header["feature_names"] = model.feature_names_in_.tolist()
@@ -84,16 +88,26 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, Any]) -> Any:
-    model = kinds[header["estimator"]](**{name: _restored(value) for name, value in header["parameters"].items()})
+    model = kinds[header["estimator"]](
+        **{name: _restored(value) for name, value in header["parameters"].items()}
+    )
     vars(model).update({name: header["fitted"][name] for name in _FITTED})
-    model.coef_, model.intercept_, model.cost_ = arrays["coef"], arrays["intercept"][()], arrays["cost"]
-    model._carry = {name: arrays[name] if name in arrays else header["carry"][name] for name in Carry._fields}
+    model.coef_, model.intercept_, model.cost_ = (
+        arrays["coef"],
+        arrays["intercept"][()],
+        arrays["cost"],
+    )
+    model._carry = {
+        name: arrays[name] if name in arrays else header["carry"][name] for name in Carry._fields
+    }
     if "feature_names" in header:
         model.feature_names_in_ = np.array(header["feature_names"], object)
     n_outputs = len(np.atleast_2d(model.coef_))
     if header["estimator"] == "classifier":
         model._multilabel = header["multilabel"]
-        model.classes_ = np.array(header["classes"], object) if "classes" in header else arrays["classes"]
+        model.classes_ = (
+            np.array(header["classes"], object) if "classes" in header else arrays["classes"]
+        )
         if len(model.classes_) != max(n_outputs, 2):
             raise ValueError("its classes do not match its weights")
     if model.coef_.shape[-1] != model.n_features_in_ or model.intercept_.size != n_outputs:
@@ -112,8 +126,20 @@ def load(path: str | os.PathLike[str], kinds: Mapping[str, Any]) -> Any:
                     if archive.zip.testzip():  # type: ignore[union-attr]
                         raise ValueError("a checksum is wrong")
                     return _build(header, dict(archive), kinds)
-        except (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{os.fspath(path)} is damaged, or is not an adaline_xp model: {error}") from error
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OSError,
+            EOFError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise ValueError(
+                f"{os.fspath(path)} is damaged, or is not an adaline_xp model: {error}"
+            ) from error
     raise ValueError(
         f"{os.fspath(path)} has format version {header['version']}, which is newer than this "
         f"release reads ({VERSION}). Upgrade adaline_xp."

@@ -60,14 +60,24 @@ def numeric(value: Any, name: str) -> Array:
     """A real array of any shape. Lists and frames become NumPy's."""
     value = unwrap(value, name)
     if library_of(value) == "numpy" and not is_sparse(value):
-        if not (isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)):
+        if not (
+            isinstance(value, np.ndarray)
+            and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)
+        ):
             try:
                 value = check_array(
-                    value, ensure_all_finite=False, ensure_2d=False, allow_nd=True, ensure_min_samples=0, ensure_min_features=0
+                    value,
+                    ensure_all_finite=False,
+                    ensure_2d=False,
+                    allow_nd=True,
+                    ensure_min_samples=0,
+                    ensure_min_features=0,
                 )
                 value = value.astype(float) if value.dtype == object else value
             except ValueError as error:
-                raise ValueError(f"{name} must hold real numbers, in rows of equal length: {error}") from error
+                raise ValueError(
+                    f"{name} must hold real numbers, in rows of equal length: {error}"
+                ) from error
         value = np.asarray(value)
         if value.dtype.kind in "mM":
             raise ValueError(f"{name} holds dates or durations. Convert them to numbers.")
@@ -88,7 +98,9 @@ def features(X: Any) -> Array:
         )
     for size, what in zip(X.shape, ("sample", "feature"), strict=True):
         if size == 0:
-            raise ValueError(f"X has 0 {what}(s) (shape={tuple(X.shape)}) while a minimum of 1 is required.")
+            raise ValueError(
+                f"X has 0 {what}(s) (shape={tuple(X.shape)}) while a minimum of 1 is required."
+            )
     if is_sparse(X):
         X = X.tocsr()
         if not X.has_canonical_format:
@@ -100,7 +112,11 @@ def features(X: Any) -> Array:
 def require_finite(array: Array, name: str) -> None:
     xp = array_namespace(array)
     if "float" in dtype_name(array) and not xp.all(xp.isfinite(array)):
-        what = "NaN" if xp.any(xp.isnan(array)) else f"infinity, or a value too large for {dtype_name(array)}"
+        what = (
+            "NaN"
+            if xp.any(xp.isnan(array))
+            else f"infinity, or a value too large for {dtype_name(array)}"
+        )
         raise ValueError(f"{name} contains {what}. Drop or replace those entries.")
 
 

@@ -30,7 +30,9 @@ def as_labels(y: Any, name: str = "y") -> Array:
         warnings.warn(message, DataConversionWarning, stacklevel=2)
         return y[:, 0]
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
-        raise ValueError(f"{name} should be a 1d array of labels or a 0/1 matrix; got shape {tuple(y.shape)}.")
+        raise ValueError(
+            f"{name} should be a 1d array of labels or a 0/1 matrix; got shape {tuple(y.shape)}."
+        )
     return y
 
 
@@ -51,13 +53,17 @@ def _distinct(y: Array) -> Host:
         found = set(y.tolist())
         missing = any(label is None or label != label for label in found)
     except TypeError as error:  # pandas' NA refuses to be compared.
-        raise ValueError(f"y contains a missing value, or a label that cannot be compared: {error}") from error
+        raise ValueError(
+            f"y contains a missing value, or a label that cannot be compared: {error}"
+        ) from error
     if missing:
         raise ValueError("y contains a missing value (None or NaN). Drop those rows.")
     try:
         return np.fromiter(sorted(found), object, len(found)).astype(y.dtype)
     except TypeError as error:
-        raise ValueError(f"Unknown label type: y mixes labels that cannot be sorted: {error}") from error
+        raise ValueError(
+            f"Unknown label type: y mixes labels that cannot be sorted: {error}"
+        ) from error
 
 
 def find_classes(y: Array) -> Host:
@@ -80,7 +86,11 @@ def find_classes(y: Array) -> Host:
 
 
 def _numbered(y: Array, classes: Host) -> Array:
-    if "int" in dtype_name(y) and classes.dtype.kind in "iu" and np.array_equal(classes, np.arange(len(classes))):
+    if (
+        "int" in dtype_name(y)
+        and classes.dtype.kind in "iu"
+        and np.array_equal(classes, np.arange(len(classes)))
+    ):
         return as_dtype(y, np.int32)
     y = to_host(y)
     if y.dtype.kind in "OT" or classes.dtype.kind in "OT":

@@ -42,7 +42,9 @@ def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | No
         raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
     labels = classes.tolist()
     # A fold may lack a class, so a spare key is a mistake only if some class has none.
-    if (spare := [key for key in class_weight if key not in labels]) and any(label not in class_weight for label in labels):
+    if (spare := [key for key in class_weight if key not in labels]) and any(
+        label not in class_weight for label in labels
+    ):
         raise ValueError(f"class_weight names {spare}, but the classes are {labels}.")
     table = np.array([class_weight.get(label, 1.0) for label in labels], float)
     if not (np.isfinite(table) & (table >= 0)).all():
@@ -55,7 +57,9 @@ def _product(codes: Array, weight: Array | None, table: Host) -> Host:
     return by_row if weight is None else by_row * to_host(weight)
 
 
-def with_class_weight(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Array | None:
+def with_class_weight(
+    class_weight: Any, classes: Host, codes: Array, weight: Array | None
+) -> Array | None:
     if class_weight is None:
         return weight
     if weight is not None:

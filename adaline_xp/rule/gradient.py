@@ -89,7 +89,9 @@ def gradient(
 def uncentred(xp: Namespace, W: Array, centre: Array) -> Array:
     """The weights that score X as W scores X − centre."""
     slopes = W[..., 1:]
-    return xp.concat([W[..., :1] - xp.sum(slopes * centre, axis=-1, keepdims=True), slopes], axis=-1)
+    return xp.concat(
+        [W[..., :1] - xp.sum(slopes * centre, axis=-1, keepdims=True), slopes], axis=-1
+    )
 
 
 def folded_gradient(

@@ -111,7 +111,9 @@ def progress(xp: Namespace, W: Array, gradient: Array, steps: Steps, load: Array
 def converged(xp: Namespace, W: Array, made: Array, steps: Steps) -> Array:
     """Whether the `progress` made is within the limit, or too small for W to represent."""
     size = _total(xp, W * (W / xp.where(steps.rate > 0, steps.rate, xp.inf)))
-    return (made <= steps.limit) | ((made <= size * steps.rounding * steps.rounding) & (size < xp.inf))
+    return (made <= steps.limit) | (
+        (made <= size * steps.rounding * steps.rounding) & (size < xp.inf)
+    )
 
 
 def accelerate(xp: Namespace, state: State, landed: Array, pull: Array) -> State:

@@ -39,7 +39,9 @@ class Batches:
     def most_epochs(self) -> int:
         """Bounds the memory of a stretch."""
         scheduled = self.settings.schedule or self.settings.power_t
-        return max(1, (1 << 21) // (self.n_rows if self.generator else self.per_epoch if scheduled else 1))
+        return max(
+            1, (1 << 21) // (self.n_rows if self.generator else self.per_epoch if scheduled else 1)
+        )
 
     def _schedule(self, n_epochs: int) -> Host | float:
         settings = self.settings

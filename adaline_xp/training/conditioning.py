@@ -23,13 +23,17 @@ def standardise(
     centre = np.where(centred, mean, 0).astype(dtype)
     spread = variance + (mean - centre) ** 2
     moves = ~(constant & centred) & (spread > 0)
-    scale = np.concatenate([[fit_intercept], np.divide(1, spread, np.zeros_like(spread), where=moves)])
+    scale = np.concatenate(
+        [[fit_intercept], np.divide(1, spread, np.zeros_like(spread), where=moves)]
+    )
     if not np.isfinite(scale).all():
         raise ValueError("X has a column too small for its variance to fit in float64. Rescale it.")
     return centre if centre.any() else None, scale
 
 
-def whitener(factor: Factor, centre: Host | None, scale: Host, l2: float, dtype: np.dtype[Any]) -> Host:
+def whitener(
+    factor: Factor, centre: Host | None, scale: Host, l2: float, dtype: np.dtype[Any]
+) -> Host:
     """T such that T Tᵀ is the pseudo-inverse of the Hessian, for a unit of sample weight.
 
     Directions that are only the rounding of the data are left out. Of the solutions that remain

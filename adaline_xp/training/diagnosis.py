@@ -28,7 +28,9 @@ def diverged_at(
             bad |= high & (costs > _GROWTH * first_cost())
     if bad.any():
         return int(bad.argmax())
-    return None if np.isfinite(W).all() and not _decay_explodes(settings, problem) else len(costs) - 1
+    return (
+        None if np.isfinite(W).all() and not _decay_explodes(settings, problem) else len(costs) - 1
+    )
 
 
 def _decay_explodes(settings: Settings, problem: Problem) -> bool:
@@ -44,7 +46,9 @@ def divergence(epoch: int, settings: Settings, problem: Problem, explain: bool) 
     """`explain` adds the largest stable step, which takes some passes over X to find."""
     rows, advice = problem.rows, 'Lower eta, scale the features, or use eta="auto".'
     if settings.eta is None:
-        return DivergenceError(f"the weights overflowed {rows.dtype} at epoch {epoch}. Rescale X.", epoch)
+        return DivergenceError(
+            f"the weights overflowed {rows.dtype} at epoch {epoch}. Rescale X.", epoch
+        )
     if not settings.loss.built_in:
         advice = "Lower eta, scale the features, or check the loss function."
     if explain and settings.loss.curvature:
@@ -59,9 +63,15 @@ def divergence(epoch: int, settings: Settings, problem: Problem, explain: bool) 
 
 def saturation(W: Host, last_cost: float, settings: Settings, problem: Problem) -> str | None:
     """A warning, if many rows have an output that is wrong and yet has no slope to learn from."""
-    if settings.eta is None or not settings.loss.saturates or last_cost < 0.08 * problem.total_weight:
+    if (
+        settings.eta is None
+        or not settings.loss.saturates
+        or last_cost < 0.08 * problem.total_weight
+    ):
         return None
-    stuck, total = problem.rows.reduce(statistics.stuck_weight, W, sample=256, loss=settings.loss.function)
+    stuck, total = problem.rows.reduce(
+        statistics.stuck_weight, W, sample=256, loss=settings.loss.function
+    )
     if not stuck > 0.2 * total:
         return None
     return (

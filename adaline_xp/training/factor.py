@@ -39,7 +39,9 @@ class Factor(NamedTuple):
         origin = self.shift.copy()
         origin[:n] -= 0 if centre is None else centre
         table = self.deviations + (origin + self.offset)
-        return Data(table[:, :n].copy(), table[:, n:].copy(), np.full(count, self.total_weight / count))
+        return Data(
+            table[:, :n].copy(), table[:, n:].copy(), np.full(count, self.total_weight / count)
+        )
 
 
 def width(rows: Rows) -> int:
@@ -96,7 +98,10 @@ def _accurate_root(rows: Rows, shift: Host) -> Host:
 
 def reduce_rows(rows: Rows) -> Factor:
     n, m = rows.n_features, rows.coding.n_outputs
-    means = rough_mean(rows, statistics.feature_moments, n), rough_mean(rows, statistics.target_moments, m)
+    means = (
+        rough_mean(rows, statistics.feature_moments, n),
+        rough_mean(rows, statistics.target_moments, m),
+    )
     shift = np.concatenate([[0.0], *means])
     if height(rows) < width(rows):
         R = statistics.table(np, rows.on_host(), shift)

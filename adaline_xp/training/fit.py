@@ -38,7 +38,9 @@ class Outcome(NamedTuple):
 def stacking_key(settings: Settings, n_rows: int) -> object | None:
     """Runs with equal keys can share their passes over X. None means that this one runs alone."""
     in_batches = settings.rows_per_batch(n_rows) < n_rows
-    if (in_batches and settings.tol is not None) or (settings.loss is PERCEPTRON and not settings.eta):
+    if (in_batches and settings.tol is not None) or (
+        settings.loss is PERCEPTRON and not settings.eta
+    ):
         return None
     automatic = settings.eta is None
     shares_order = in_batches and settings.shuffle
@@ -53,7 +55,9 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
     )
 
 
-def train(problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool = False) -> list[Outcome]:
+def train(
+    problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool = False
+) -> list[Outcome]:
     """Train one model for each of `runs`, which share a `stacking_key`. `online` is `partial_fit`."""
     rows, first = problem.rows, runs[0]
     if rows.scattered and first.rows_per_batch(rows.n_rows) < rows.n_rows:
@@ -82,7 +86,9 @@ def _progress(n_epochs: int, shown: bool) -> Iterator[Callable[[Host], None]]:
 
 
 class _Fit:
-    def __init__(self, problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool) -> None:
+    def __init__(
+        self, problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool
+    ) -> None:
         self.problem, self.runs, self.starts, self.online = problem, runs, starts, online
         first = runs[0]
         self.plan = plan = make_plan(problem, runs, online, starts[0].carry.largest_norm)
@@ -98,12 +104,17 @@ class _Fit:
         cold, self.initial, self.generator = self._starting_weights()
         self.steps = self._steps(cold)
         penalised = self.steps.l1 is not None or self.steps.l2 is not None
-        self.batches = Batches(rows, job, first, problem.total_weight, penalised, self.generator, starts[0].carry.t)
+        self.batches = Batches(
+            rows, job, first, problem.total_weight, penalised, self.generator, starts[0].carry.t
+        )
 
     def _starting_weights(self) -> tuple[Host, Host, np.random.RandomState | None]:
         """The cold start and the actual one, in the plan's coordinates, and the shuffler."""
         plan, first = self.plan, self.runs[0]
-        shape, shuffles = (self.rows.coding.n_outputs, 1 + self.rows.n_features), first.shuffle and not self.full
+        shape, shuffles = (
+            (self.rows.coding.n_outputs, 1 + self.rows.n_features),
+            first.shuffle and not self.full,
+        )
         drawn = [
             cold_start(run, start, shape, shuffles, start.coef is None or plan.tol is not None)
             for run, start in zip(self.runs, self.starts, strict=True)
@@ -131,9 +142,13 @@ class _Fit:
         plan, momentum = self.plan, self.runs[0].momentum
         slopes = np.arange(plan.rate.shape[1]) > 0
         strengths = (np.array([getattr(run, name) for run in self.runs]) for name in ("l2", "l1"))
-        l2, l1 = ((s[:, None, None] * slopes).astype(self.dtype) if s.any() else None for s in strengths)
+        l2, l1 = (
+            (s[:, None, None] * slopes).astype(self.dtype) if s.any() else None for s in strengths
+        )
         rate = plan.rate[:, None, :].astype(self.dtype)
-        steps = Steps(rate, l2, l1, np.asarray(momentum, self.dtype) if momentum else None, plan.whitener)
+        steps = Steps(
+            rate, l2, l1, np.asarray(momentum, self.dtype) if momentum else None, plan.whitener
+        )
         if plan.tol is None:
             return steps
         eps = float(np.finfo(self.rows.dtype).eps)
@@ -157,9 +172,16 @@ class _Fit:
             state = State(W, W, np.zeros((n_models, 1, 1)))
         elif self.steps.momentum is not None:
             kept = (start.carry.velocity for start in self.starts)
-            state = State(W, np.stack([np.zeros_like(W[0]) if v is None else v for v in kept]).astype(self.dtype))
+            state = State(
+                W,
+                np.stack([np.zeros_like(W[0]) if v is None else v for v in kept]).astype(
+                    self.dtype
+                ),
+            )
         if self.full and self.plan.tol is not None:
-            state = state._replace(running=np.ones(n_models, bool), updates=np.zeros(n_models, np.int32))
+            state = state._replace(
+                running=np.ones(n_models, bool), updates=np.zeros(n_models, np.int32)
+            )
         return state
 
     @property
@@ -182,19 +204,27 @@ class _Fit:
 
     def _first_cost(self, model: int) -> float:
         known = self.starts[model].carry.first_cost
-        return float(self._starting_costs[model]) if known is None else known * self.problem.total_weight
+        return (
+            float(self._starting_costs[model])
+            if known is None
+            else known * self.problem.total_weight
+        )
 
     def run(self) -> list[Outcome]:
         rows, plan, n_models = self.rows, self.plan, len(self.runs)
         watched = self._stops_without_mistakes or (plan.tol is not None and not self.full)
-        length = min(max(1, int(_STRETCH_SECONDS / rows.epoch_seconds(self.job))), self.batches.most_epochs)
+        length = min(
+            max(1, int(_STRETCH_SECONDS / rows.epoch_seconds(self.job))), self.batches.most_epochs
+        )
         length = 1 if watched else length if plan.tol is None else min(length, rows.patience)
         state, steps = State(*rows.put_all(self._first_state())), Steps(*rows.put_all(self.steps))
         history: list[Host] = []
         failed: dict[int, int] = {}
         done, W, converged = 0, self.initial, np.zeros(n_models, bool)
         with _progress(self.n_epochs, self.runs[0].verbose and not self.online) as advance:
-            while done < self.n_epochs and not all(converged[k] or k in failed for k in range(n_models)):
+            while done < self.n_epochs and not all(
+                converged[k] or k in failed for k in range(n_models)
+            ):
                 stretch = self.batches.take(min(length, self.n_epochs - done))
                 stretch = stretch._replace(pace=stretch.pace.astype(self.dtype, copy=False))
                 state, costs, _ = rows.run(self.job, state, steps, self.centre, stretch)
@@ -204,8 +234,13 @@ class _Fit:
                     converged, ends = ~rows.get(state.running), rows.get(state.updates)
                 for k, run in enumerate(self.runs):
                     if k not in failed and ends[k] > done:
-                        own, first_cost = costs[: ends[k] - done, k], functools.partial(self._first_cost, k)
-                        if (at := diagnosis.diverged_at(own, W[k], run, self.problem, first_cost)) is not None:
+                        own, first_cost = (
+                            costs[: ends[k] - done, k],
+                            functools.partial(self._first_cost, k),
+                        )
+                        if (
+                            at := diagnosis.diverged_at(own, W[k], run, self.problem, first_cost)
+                        ) is not None:
                             failed[k] = done + at + 1
                 if watched and not failed:
                     converged = converged | self._settled(before, W, costs[0, 0])
@@ -217,15 +252,21 @@ class _Fit:
         costs = np.concatenate(history)
         memory = None if state.memory is None else rows.get(state.memory)
         return [
-            self._outcome(k, W, memory, costs[: failed.get(k, ends[k]), k], k in failed, converged[k])
+            self._outcome(
+                k, W, memory, costs[: failed.get(k, ends[k]), k], k in failed, converged[k]
+            )
             for k in range(n_models)
         ]
 
-    def _outcome(self, k: int, stack: Host, memory: Host | None, costs: Host, failed: bool, converged: bool) -> Outcome:
+    def _outcome(
+        self, k: int, stack: Host, memory: Host | None, costs: Host, failed: bool, converged: bool
+    ) -> Outcome:
         plan, problem, run, carry = self.plan, self.problem, self.runs[k], self.starts[k].carry
         dtype = problem.rows.dtype
         W = (memory if plan.accelerated and memory is not None else stack)[k].astype(dtype)
-        if plan.centre is not None:  # Fold with the rounded slopes, which are the ones that predict.
+        if (
+            plan.centre is not None
+        ):  # Fold with the rounded slopes, which are the ones that predict.
             exact = (stack if memory is None else memory)[k, :, :1]
             W = uncentred(np, np.hstack([exact, W[:, 1:]], dtype=float), plan.centre).astype(dtype)
         key, position = (carry.shuffle_key, carry.shuffle_position)
@@ -243,7 +284,9 @@ class _Fit:
         algorithm = "factor" if plan.on_factor else self.rows.algorithm
         outcome = Outcome(W, costs.copy(), float(plan.eta[k]), algorithm, carry)
         if failed or not np.isfinite(W).all():
-            return outcome._replace(error=diagnosis.divergence(len(costs), run, problem, len(self.runs) == 1))
+            return outcome._replace(
+                error=diagnosis.divergence(len(costs), run, problem, len(self.runs) == 1)
+            )
         if self.online:
             return outcome
         warning = diagnosis.saturation(W, costs[-1], run, problem)

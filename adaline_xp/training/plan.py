@@ -64,7 +64,12 @@ def _textbook(rows: Rows, runs: Sequence[Settings], eta: Host, n_epochs: int) ->
     first = runs[0]
     rate = eta[:, None] * survey.unscaled(rows, first)
     full = first.rows_per_batch(rows.n_rows) == rows.n_rows
-    if first.loss is LEAST_SQUARES and full and not first.plain and _worth_factoring(rows, n_epochs):
+    if (
+        first.loss is LEAST_SQUARES
+        and full
+        and not first.plain
+        and _worth_factoring(rows, n_epochs)
+    ):
         small = rows.like(factor.reduce_rows(rows).data(None), np.dtype(float))
         return Plan(small, True, eta, rate, first.tol)
     return Plan(rows, False, eta, rate, first.tol)
@@ -95,7 +100,12 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
     size, l2 = first.rows_per_batch(rows.n_rows), np.array([run.l2 for run in runs])
     full, linear = size == rows.n_rows, first.loss is LEAST_SQUARES
     whiten = full and linear and not any(run.l1 for run in runs) and _can_whiten(rows, l2.any())
-    on_factor = full and linear and not first.plain and (whiten or _worth_factoring(rows, min(first.n_iter, 200)))
+    on_factor = (
+        full
+        and linear
+        and not first.plain
+        and (whiten or _worth_factoring(rows, min(first.n_iter, 200)))
+    )
     small = factor.reduce_rows(rows) if whiten or on_factor else None
     columns = small.columns() if small else survey.describe(rows)
     centre, scale = conditioning.standardise(columns, rows.dtype, first.fit_intercept, not full)
@@ -109,7 +119,9 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
         eigenvalue = problem.total_weight
     else:
         measured = first._replace(batch_size=None) if full else first
-        eigenvalue = survey.batch_eigenvalue(trained, measured, None if on_factor else centre, scale)
+        eigenvalue = survey.batch_eigenvalue(
+            trained, measured, None if on_factor else centre, scale
+        )
         survey.require_in_range(rows, np.array(eigenvalue))
     eta = 1 / (survey.MARGIN * (first.loss.curvature or 1) * eigenvalue) if eigenvalue > 0 else 0.0
     # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
@@ -119,13 +131,28 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
     if full and first.default_tol:
         tol = _WHITENED_TOL if whiten else first.default_tol
     whitener = None if T is None else T * np.sqrt(eta)
-    return Plan(trained, on_factor, np.full(len(runs), eta), rate, tol, centre, scale == 0, bias, full, whitener)
+    return Plan(
+        trained,
+        on_factor,
+        np.full(len(runs), eta),
+        rate,
+        tol,
+        centre,
+        scale == 0,
+        bias,
+        full,
+        whitener,
+    )
 
 
-def make_plan(problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float) -> Plan:
+def make_plan(
+    problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float
+) -> Plan:
     first, rows = runs[0], problem.rows
     if first.eta is not None or first.loss is PERCEPTRON:
-        plan = _textbook(rows, runs, np.array([run.eta or 1.0 for run in runs]), 1 if online else first.n_iter)
+        plan = _textbook(
+            rows, runs, np.array([run.eta or 1.0 for run in runs]), 1 if online else first.n_iter
+        )
         return plan._replace(tol=None) if online else plan
     return _online(problem, first, largest_norm) if online else _scaled(problem, runs)
 

@@ -9,7 +9,9 @@ from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.training.survey import require_finite
 
 
-def predict(rows: Rows, W: Host, plain: bool, finish: Callable[..., Array], **options: Any) -> Array:
+def predict(
+    rows: Rows, W: Host, plain: bool, finish: Callable[..., Array], **options: Any
+) -> Array:
     """`finish(xp, Z, **options)` for all rows, in their library and on their device."""
     with rows.active():
         runner = rows if plain else rows.tuned(Job(LEAST_SQUARES, rows.n_rows, predicts=True))

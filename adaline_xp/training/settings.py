@@ -70,7 +70,11 @@ def _is_auto(value: Any) -> bool:
 def activation_of(name: Any, independent: bool) -> Activation:
     """`independent` says that each output is a yes or no of its own."""
     activation = ACTIVATIONS[choice("activation", name, ACTIVATIONS)]
-    return ACTIVATIONS[activation.independent] if independent and activation.independent else activation
+    return (
+        ACTIVATIONS[activation.independent]
+        if independent and activation.independent
+        else activation
+    )
 
 
 def _loss(name: str, loss: Any, activation: Activation) -> Loss:
@@ -84,7 +88,9 @@ def _loss(name: str, loss: Any, activation: Activation) -> Loss:
 def _random_state(value: Any) -> Any:
     if not (value is None or isinstance(value, np.random.RandomState)):
         wanted = "None, a RandomState or a whole number from 0 to 2**32 - 1"
-        number("random_state", value, wanted, lambda x: isinstance(value, Integral) and 0 <= x < 2**32)
+        number(
+            "random_state", value, wanted, lambda x: isinstance(value, Integral) and 0 <= x < 2**32
+        )
     return value
 
 
@@ -121,7 +127,9 @@ def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Sett
         n_iter=count("n_iter", p["n_iter"]),
         tol=tol,
         default_tol=default_tol if eta is None and _is_auto(p["tol"]) else None,
-        batch_size=None if p["batch_size"] is None else count("batch_size", p["batch_size"], ", or None"),
+        batch_size=None
+        if p["batch_size"] is None
+        else count("batch_size", p["batch_size"], ", or None"),
         shuffle=flag("shuffle", p["shuffle"]),
         mean=choice("reduction", p["reduction"], ("sum", "mean")) == "mean",
         schedule=schedule if callable(schedule) else None,

@@ -32,7 +32,9 @@ class Start(NamedTuple):
     carry: Carry = Carry()
 
 
-def cold_start(settings: Settings, start: Start, shape: tuple[int, int], shuffles: bool, needed: bool) -> tuple[Host, Any]:
+def cold_start(
+    settings: Settings, start: Start, shape: tuple[int, int], shuffles: bool, needed: bool
+) -> tuple[Host, Any]:
     """The weights of a fit from nothing, if `needed`, and the generator of its order, if it shuffles."""
     at_random = settings.eta is not None or not settings.activation.starts_at_zero
     resumes = shuffles and start.carry.shuffle_key is not None

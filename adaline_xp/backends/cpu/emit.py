@@ -50,7 +50,9 @@ class Lanes:
     def call(self, name: str, *operands: Value) -> Value:
         suffix = f"f{self.bits}" if self.count == 1 else f"v{self.count}f{self.bits}"
         kind = ir.FunctionType(self.type, [self.type] * len(operands))
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.{suffix}")
+        function = cgutils.get_or_insert_function(
+            self.builder.module, kind, f"llvm.{name}.{suffix}"
+        )
         return self.builder.call(function, operands)
 
     def fma(self, a: Value, b: Value, c: Value) -> Value:
@@ -85,7 +87,9 @@ class Lanes:
         scale = build.shl(build.bitcast(rounded, self.of(whole)), constant(mantissa, whole))
         return build.fmul(series, build.bitcast(scale, self.type))
 
-    def evaluate(self, program: Program, wanted: tuple[int, ...], known: Mapping[int, Value]) -> list[Value]:
+    def evaluate(
+        self, program: Program, wanted: tuple[int, ...], known: Mapping[int, Value]
+    ) -> list[Value]:
         """The values at some positions of a program, given its inputs and its reductions."""
         values = dict(known)
 

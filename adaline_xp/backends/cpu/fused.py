@@ -73,7 +73,9 @@ class _Compiled(NumpyRows):
     def tuned(self, job: Job) -> Rows:
         return self
 
-    def _source(self, X: Any, table: Host | None, centre: Host | None, order: Host | None) -> Source:
+    def _source(
+        self, X: Any, table: Host | None, centre: Host | None, order: Host | None
+    ) -> Source:
         y, dtype = self.data.y, self.dtype
         labels, Y = (y, None) if y is not None and y.ndim == 1 else (None, y)
         return Source(
@@ -93,11 +95,21 @@ class _Compiled(NumpyRows):
         Z, Y = (_aligned((size, n_rows), self.dtype) for size in (n_outputs, self.coding.n_outputs))
         return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total))
 
-    def _loop(self, loop: Callable[..., None], source: Source, loss: Loss | None, *more: Program) -> Any:
+    def _loop(
+        self, loop: Callable[..., None], source: Source, loss: Loss | None, *more: Program
+    ) -> Any:
         arrays = source.X[:3] if isinstance(source.X, Csr) else [source.X]
-        kinds = [(a.dtype.str, a.flags.c_contiguous, a.flags.f_contiguous, a.flags.aligned) for a in arrays]
+        kinds = [
+            (a.dtype.str, a.flags.c_contiguous, a.flags.f_contiguous, a.flags.aligned)
+            for a in arrays
+        ]
         programs = () if loss is None else (loss_program(loss), *more)
-        return compiled(loop, programs, (self.dtype.str, source.table is None, *kinds), loss is None or loss.built_in)
+        return compiled(
+            loop,
+            programs,
+            (self.dtype.str, source.table is None, *kinds),
+            loss is None or loss.built_in,
+        )
 
     def _train(
         self,
@@ -143,7 +155,9 @@ class FusedRows(_Compiled):
         if X.dtype.itemsize == 2 and X.dtype.kind not in "iu":
             table = np.arange(1 << 16, dtype=np.uint16).view(X.dtype)
             X = X.view(np.uint16)
-        return self._source(_frozen(X.view(np.uint8) if X.dtype == bool else X), table, centre, order)
+        return self._source(
+            _frozen(X.view(np.uint8) if X.dtype == bool else X), table, centre, order
+        )
 
     def _padded(self, n_outputs: int) -> tuple[int, int]:
         lanes = VECTOR_BYTES // self.dtype.itemsize

@@ -29,7 +29,9 @@ class Source(NamedTuple):
     """The data. An empty array stands for an absent one, so that one compilation serves both."""
 
     X: Array
-    table: Array | None  # If X holds 16-bit floats, viewed as integers: the value of each bit pattern.
+    table: (
+        Array | None
+    )  # If X holds 16-bit floats, viewed as integers: the value of each bit pattern.
     centre: Array
     labels: Array
     Y: Array
@@ -77,7 +79,9 @@ def copy_targets(source: Source, scratch: Scratch, epoch: int, start: int, count
 
 
 @helper
-def _copy_features(X: Array, table: Array | None, centre: Array, tile: Array, row: int, slot: int) -> None:
+def _copy_features(
+    X: Array, table: Array | None, centre: Array, tile: Array, row: int, slot: int
+) -> None:
     for k in range(X.shape[1]):
         x = tile.dtype.type(X[row, k]) if table is None else table[X[row, k]]
         tile[slot, k + 1] = x - centre[k]
@@ -95,13 +99,21 @@ def _fetch_row(source: Source, epoch: int, position: int) -> None:
 
 @helper
 def _score_tile(
-    source: Source, scratch: Scratch, weights: Array, epoch: int, start: int, count: int, passes: int
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    epoch: int,
+    start: int,
+    count: int,
+    passes: int,
 ) -> tuple[int, int]:
     """Fill the tile and Z. Gives the address and stride at which to go on fetching the next tile."""
     X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
     for slot in range(count):
         _fetch_row(source, epoch, start + slot + 8)
-        _copy_features(X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot)
+        _copy_features(
+            X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot
+        )
     turns = width * tile.itemsize // VECTOR_BYTES
     ahead, stride = np.intp(tile.ctypes.data), 0
     if not source.order.size and X.strides[0] == X.shape[1] * X.itemsize:
@@ -116,7 +128,15 @@ def _score_tile(
 
 @helper
 def _add_tile(
-    loss: Any, source: Source, scratch: Scratch, weights: Array, G: Array, cost: Array, epoch: int, start: int, count: int
+    loss: Any,
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    G: Array,
+    cost: Array,
+    epoch: int,
+    start: int,
+    count: int,
 ) -> None:
     tile, Z, Y = scratch.tile, scratch.Z, scratch.Y
     (n_outputs, width), m, lanes = weights.shape, len(Y), VECTOR_BYTES // tile.itemsize
@@ -151,19 +171,44 @@ def _move(source: Array, target: Array, keep: bool) -> None:
 
 @helper
 def _add_rows(
-    loss: Any, source: Source, scratch: Scratch, weights: Array, G: Array, cost: Array, epoch: int, start: int, stop: int
+    loss: Any,
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    G: Array,
+    cost: Array,
+    epoch: int,
+    start: int,
+    stop: int,
 ) -> None:
     """Add a gradient to G. That of more than `RUN` rows ends up in `scratch.total` instead."""
     for first in range(start, stop, RUN):
         last = min(first + RUN, stop)
         for at in range(first, last, len(scratch.tile)):
-            _add_tile(loss, source, scratch, weights, G, cost, epoch, at, min(len(scratch.tile), last - at))
+            _add_tile(
+                loss,
+                source,
+                scratch,
+                weights,
+                G,
+                cost,
+                epoch,
+                at,
+                min(len(scratch.tile), last - at),
+            )
         if stop - start > RUN:
             _move(G, scratch.total, True)
 
 
 def add_gradient(
-    loss: Any, source: Source, scratch: Scratch, weights: Array, G: Array, cost: Array, start: int, stop: int
+    loss: Any,
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    G: Array,
+    cost: Array,
+    start: int,
+    stop: int,
 ) -> None:
     """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
     _add_rows(loss, source, scratch, weights, G, cost, 0, start, stop)
@@ -187,22 +232,38 @@ def pace_at(model: Model, epoch: int, batch: int) -> tuple[Any, Any]:
 
 
 @helper
-def descend_line(update: Any, model: Model, line: int, factor: Any, gradient: Array, pace: tuple[Any, Any]) -> None:
+def descend_line(
+    update: Any, model: Model, line: int, factor: Any, gradient: Array, pace: tuple[Any, Any]
+) -> None:
     """Update one line of the weights, whose gradient is `factor` times `gradient`."""
     cells = model.cells
     for k in range(cells.shape[2]):
         w, velocity = simd.evaluate(
             update,
             (
-                cells[W, line, k], cells[VELOCITY, line, k], factor * gradient[k], cells[RATE, line, k],
-                cells[L2, line, k], cells[L1, line, k], model.momentum, pace[0], pace[1],
+                cells[W, line, k],
+                cells[VELOCITY, line, k],
+                factor * gradient[k],
+                cells[RATE, line, k],
+                cells[L2, line, k],
+                cells[L1, line, k],
+                model.momentum,
+                pace[0],
+                pace[1],
             ),
         )
         cells[W, line, k], cells[VELOCITY, line, k] = w, velocity
 
 
 def train_batches(
-    loss: Any, update: Any, source: Source, scratch: Scratch, model: Model, size: int, first: int, last: int
+    loss: Any,
+    update: Any,
+    source: Source,
+    scratch: Scratch,
+    model: Model,
+    size: int,
+    first: int,
+    last: int,
 ) -> None:
     """Make the updates numbered `first` to `last` of a stretch."""
     n_rows, cells = len(source.X), model.cells
@@ -228,7 +289,14 @@ def _dot(a: Array, b: Array) -> Any:
 
 
 def train_samples(
-    loss: Any, update: Any, source: Source, scratch: Scratch, model: Model, size: int, first: int, last: int
+    loss: Any,
+    update: Any,
+    source: Source,
+    scratch: Scratch,
+    model: Model,
+    size: int,
+    first: int,
+    last: int,
 ) -> None:
     """`train_batches` for batches of one row, whose gradient is never stored."""
     n_rows, x, Z, m = len(source.X), scratch.tile[0], scratch.Z, len(scratch.Y)
@@ -244,7 +312,9 @@ def train_samples(
             if model.scores.size:
                 model.scores[row, j] = Z[j, 0]
         for k in range(n_models):
-            model.costs[epoch, k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
+            model.costs[epoch, k] += simd.loss_of_row(
+                loss, Z, scratch.Y, scratch.weight, k * m, m, 0
+            )
         for j in range(n_models * m):
             descend_line(update, model, j, Z[j, 0], x, pace_at(model, epoch, position))
         position += 1

@@ -41,7 +41,9 @@ def _lanes(builder: Any, array: Any, vector: bool = True) -> Lanes:
     return Lanes(builder, bits, VECTOR_BYTES * 8 // bits if vector else 1)
 
 
-def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, *which: int) -> list[Any]:
+def _addresses(
+    context: Any, builder: Any, signature: Any, arguments: Any, *which: int
+) -> list[Any]:
     """For each chosen array argument, a function from indices to the address of that element."""
 
     def locator(kind: Any, value: Value) -> Callable[..., Value]:
@@ -67,7 +69,10 @@ def _prefetch(builder: Any, address: Value) -> None:
 def _each_vector(lanes: Lanes, width: Value, ahead: Value, stride: Value) -> Iterator[Value]:
     """Loop along a row. Each turn asks memory for a little more of X, so the bus never idles."""
     builder = lanes.builder
-    with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (k, turn):
+    with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (
+        k,
+        turn,
+    ):
         _prefetch(builder, builder.add(ahead, builder.mul(turn, stride)))
         yield k
 
@@ -85,9 +90,14 @@ def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any) -> Any:
         x_at, w_at, z_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
         row, output, *along = cgutils.unpack_tuple(builder, arguments[3])
         rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, OUTPUTS)
-        sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(ROWS * OUTPUTS)]
+        sums = [
+            cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(ROWS * OUTPUTS)
+        ]
         with _each_vector(lanes, *along) as k:
-            ws, xs = [lanes.load(w_at(j, k)) for j in outputs], [lanes.load(x_at(r, k)) for r in rows]
+            ws, xs = (
+                [lanes.load(w_at(j, k)) for j in outputs],
+                [lanes.load(x_at(r, k)) for r in rows],
+            )
             for total, (w, x) in zip(sums, itertools.product(ws, xs), strict=True):
                 builder.store(lanes.fma(w, x, builder.load(total)), total)
         for number, j in enumerate(outputs):
@@ -103,7 +113,9 @@ def _add_across(lanes: Lanes, four: list[Value]) -> Value:
     def pair(a: Value, b: Value) -> Value:
         n = lanes.count
         even = [group + at for group in range(0, n, 4) for at in (0, 2, n, n + 2)]
-        return lanes.builder.fadd(lanes.shuffle(a, b, even), lanes.shuffle(a, b, [at + 1 for at in even]))
+        return lanes.builder.fadd(
+            lanes.shuffle(a, b, even), lanes.shuffle(a, b, [at + 1 for at in even])
+        )
 
     total = pair(pair(*four[:2]), pair(*four[2:]))
     while (half := total.type.count // 2) >= 4:
@@ -135,7 +147,9 @@ def multiply_backward(typing: Any, tile: Any, G: Any, delta: Any, place: Any) ->
 
 def _loss_intrinsic(vector: bool) -> Any:
     @intrinsic
-    def apply_loss(typing: Any, loss: Any, Z: Any, Y: Any, weight: Any, first: Any, m: Any, row: Any) -> Any:
+    def apply_loss(
+        typing: Any, loss: Any, Z: Any, Y: Any, weight: Any, first: Any, m: Any, row: Any
+    ) -> Any:
         """Replace one model's scores, Z[first : first + m], by weighted Δ. Gives the cost."""
         program = loss.program
 
@@ -151,7 +165,9 @@ def _loss_intrinsic(vector: bool) -> Any:
 
             for position, (name, *operands) in enumerate(program.operations):
                 if name in REDUCTIONS:
-                    start, fold = (0.0, builder.fadd) if name == "sum" else (-float("inf"), lanes.larger)
+                    start, fold = (
+                        (0.0, builder.fadd) if name == "sum" else (-float("inf"), lanes.larger)
+                    )
                     so_far = cgutils.alloca_once_value(builder, lanes.constant(start))
                     with cgutils.for_range(builder, m) as loop:
                         term = evaluate(tuple(operands), loop.index)[0]

@@ -62,7 +62,14 @@ def _settle(update: Any, model: Model, total: Array, line: int, pace: tuple[Any,
 
 
 def train_sparse(
-    loss: Any, update: Any, source: Source, scratch: Scratch, model: Model, size: int, first: int, last: int
+    loss: Any,
+    update: Any,
+    source: Source,
+    scratch: Scratch,
+    model: Model,
+    size: int,
+    first: int,
+    last: int,
 ) -> None:
     """Make the updates numbered `first` to `last` of a stretch."""
     X, Z, total, cells = source.X, scratch.Z, scratch.total, model.cells
@@ -79,7 +86,9 @@ def train_sparse(
                 for j in range(len(Z)):
                     Z[j, 0] += X.entries[at] * cells[W, X.lines[at], j]
             for k in range(model.costs.shape[1]):
-                model.costs[epoch, k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
+                model.costs[epoch, k] += simd.loss_of_row(
+                    loss, Z, scratch.Y, scratch.weight, k * m, m, 0
+                )
             for at in range(count):
                 for j in range(len(Z)):
                     total[X.lines[at], j] += X.entries[at] * Z[j, 0]

@@ -34,7 +34,9 @@ def without_explicit_axes(array: Array) -> Array:
     if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
         return array
     automatic = NamedSharding(Mesh(sharding.mesh.devices, sharding.mesh.axis_names), sharding.spec)
-    return jax.make_array_from_single_device_arrays(array.shape, automatic, [shard.data for shard in array.addressable_shards])
+    return jax.make_array_from_single_device_arrays(
+        array.shape, automatic, [shard.data for shard in array.addressable_shards]
+    )
 
 
 def usable(result: Array) -> Array:
@@ -64,7 +66,11 @@ def _on_rows(X: Array) -> Any:
 def _moved(array: Array, where: Any) -> Array:
     if library_of(array) == "jax" and array.sharding.is_equivalent_to(where, array.ndim):
         return array
-    if library_of(array) == "cupy" and _default_device().platform == "gpu" and array.flags.c_contiguous:
+    if (
+        library_of(array) == "cupy"
+        and _default_device().platform == "gpu"
+        and array.flags.c_contiguous
+    ):
         array = jax.numpy.from_dlpack(array)
     return jax.device_put(array if library_of(array) == "jax" else to_host(array), where)
 
@@ -74,10 +80,14 @@ def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
         X = data.X
         if is_sparse(X):
             _default_device()
-            return JaxSparseRows(Data(*(None if a is None else to_host(a) for a in data)), coding, dtype)
+            return JaxSparseRows(
+                Data(*(None if a is None else to_host(a) for a in data)), coding, dtype
+            )
         if library_of(X) != "jax":
             X = _moved(X, jax.sharding.SingleDeviceSharding(_default_device()))
         elif X.is_fully_replicated and len(X.sharding.device_set) > 1:
             X = X.addressable_data(0)
         where = _on_rows(X)
-        return JaxRows(Data(X, *(None if a is None else _moved(a, where) for a in data[1:])), coding, dtype)
+        return JaxRows(
+            Data(X, *(None if a is None else _moved(a, where) for a in data[1:])), coding, dtype
+        )

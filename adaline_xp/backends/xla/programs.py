@@ -52,24 +52,34 @@ def _sparse_rows(X: Csr, positions: Array, layout: Layout) -> Array:
     number = jnp.arange(most)
     at = number + (X.starts[positions] - (jnp.cumsum(lengths) - lengths))[row]
     values = jnp.where(number < lengths.sum(), X.values[at], 0).astype(layout.dtype)
-    return BCOO((values, jnp.stack([row, X.columns[at]], axis=1)), shape=(len(positions), n_features))
+    return BCOO(
+        (values, jnp.stack([row, X.columns[at]], axis=1)), shape=(len(positions), n_features)
+    )
 
 
 def _read(layout: Layout, data: Data, order: Array | None, start: Any, size: int) -> Block:
     """The rows at places `start` to `start + size` of `order`."""
-    positions = start + jnp.arange(size) if order is None else lax.dynamic_slice_in_dim(order, start, size)
+    positions = (
+        start + jnp.arange(size) if order is None else lax.dynamic_slice_in_dim(order, start, size)
+    )
 
     def select(array: Array) -> Array:
         if order is None or size == 1:
             return lax.dynamic_slice_in_dim(array, start if order is None else positions[0], size)
         return array.at[positions].get(mode="promise_in_bounds")
 
-    X = _sparse_rows(data.X, positions, layout) if layout.sparse else select(data.X).astype(layout.dtype)
+    X = (
+        _sparse_rows(data.X, positions, layout)
+        if layout.sparse
+        else select(data.X).astype(layout.dtype)
+    )
     Y = None if data.y is None else rule.targets(jnp, select(data.y), layout.coding, layout.dtype)
     return Block(X, Y, None if data.weight is None else select(data.weight))
 
 
-def _over_blocks(part: Callable[[Any, int], Sums], n_rows: int, size: int, combine: Combine) -> Sums:
+def _over_blocks(
+    part: Callable[[Any, int], Sums], n_rows: int, size: int, combine: Combine
+) -> Sums:
     """Combine `part(start, size)` over blocks that cover the rows."""
     whole, rest = divmod(n_rows, size)
     first = rest or size
@@ -119,14 +129,26 @@ def reduce(layout: Layout, static: Any, data: Data, *arrays: Array) -> Any:
     order = None if sample is None else jnp.arange(0, n_rows, max(1, n_rows // sample))
 
     def part(start: Any, size: int) -> Sums:
-        return tuple(function(jnp, _read(layout, data, order, start, size), *arrays, **dict(options)))
+        return tuple(
+            function(jnp, _read(layout, data, order, start, size), *arrays, **dict(options))
+        )
 
-    count, combine = n_rows if order is None else len(order), jnp.maximum if largest else operator.add
+    count, combine = (
+        n_rows if order is None else len(order),
+        jnp.maximum if largest else operator.add,
+    )
     return _across_shards(layout, _over_blocks(part, count, layout.block_rows, combine), largest)
 
 
 def _gradient(
-    layout: Layout, job: Job, data: Data, W: Array, centre: Array | None, order: Array | None, first: Any, n_rows: int
+    layout: Layout,
+    job: Job,
+    data: Data,
+    W: Array,
+    centre: Array | None,
+    order: Array | None,
+    first: Any,
+    n_rows: int,
 ) -> Any:
     def part(start: Any, size: int) -> Sums:
         block = _read(layout, data, order, first + start, size)
@@ -163,11 +185,17 @@ def run(
     def epoch(state: State, number: Array) -> tuple[State, Any]:
         order = None if orders is None else orders[number]
 
-        def batch(carry: tuple[State, Array], at: Any, count: int = size) -> tuple[Any, Array | None]:
+        def batch(
+            carry: tuple[State, Array], at: Any, count: int = size
+        ) -> tuple[Any, Array | None]:
             state, total = carry
             G, cost = _gradient(layout, job, data, state.W, centre, order, at * size, count)
             this = pace[number if len(pace) > 1 else 0, at if pace.shape[1] > 1 else 0]
-            z = rule.scores(jnp, _read(layout, data, order, at, 1).X, state.W[0])[0] if job.records else None
+            z = (
+                rule.scores(jnp, _read(layout, data, order, at, 1).X, state.W[0])[0]
+                if job.records
+                else None
+            )
             return (update(jnp, state, G, steps, this, job.nesterov), total + cost), z
 
         carry = state, jnp.zeros(job.n_models)
@@ -201,5 +229,8 @@ def predict(layout: Layout, static: Any, data: Data, W: Array) -> Any:
     result, bad = part(0, first)
     if first < n_rows:
         more, worse = lax.map(part, jnp.arange(first, n_rows, size))
-        result, bad = jnp.concatenate([result, more.reshape(-1, *more.shape[2:])]), bad + worse.sum()
+        result, bad = (
+            jnp.concatenate([result, more.reshape(-1, *more.shape[2:])]),
+            bad + worse.sum(),
+        )
     return result, _across_shards(layout, bad)

@@ -89,12 +89,22 @@ class JaxRows(Rows):
 
     cpu_block = 1 << 20
 
-    def _layout(self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0) -> Layout:
+    def _layout(
+        self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0
+    ) -> Layout:
         copies = copies or self._anchor.dtype != self.dtype
         size = self.block_rows(n_models * self.coding.n_outputs, copies)
         if not copies and size < self.n_rows:
             size = self.block_rows(n_models * self.coding.n_outputs, True)
-        return Layout(self.coding, self.dtype.name, size, self.mesh, self.axes, None, loss and _revision(loss, self.coding.n_outputs, self.dtype))
+        return Layout(
+            self.coding,
+            self.dtype.name,
+            size,
+            self.mesh,
+            self.axes,
+            None,
+            loss and _revision(loss, self.coding.n_outputs, self.dtype),
+        )
 
     @property
     def _operands(self) -> Data:
@@ -109,7 +119,12 @@ class JaxRows(Rows):
         **options: Any,
     ) -> tuple[Host, ...]:
         static = function, tuple(options.items()), largest, sample
-        return tuple(map(self.get, programs.reduce(self._layout(1, True), static, self.data, *self.put_all(arrays))))
+        return tuple(
+            map(
+                self.get,
+                programs.reduce(self._layout(1, True), static, self.data, *self.put_all(arrays)),
+            )
+        )
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
@@ -125,13 +140,17 @@ class JaxRows(Rows):
         static = job._replace(n_epochs=0), stretch.n_epochs
         # As NumPy arrays, a stretch's first state has the type of every later one.
         state = jax.device_get(state) if self.mesh is None else state
-        state, costs, scores = programs.run(layout, static, self._operands, state, steps, centre, *self.put_all(stretch[1:]))
+        state, costs, scores = programs.run(
+            layout, static, self._operands, state, steps, centre, *self.put_all(stretch[1:])
+        )
         if self.epoch_seconds(job) > 0.25:
             wait_until(costs.is_ready)
         return Ran(state, self.get(costs), scores)
 
     def predict(self, W: Host, finish: Callable[..., Array], **options: Any) -> tuple[Array, bool]:
-        result, bad = programs.predict(self._layout(1, False), (finish, tuple(options.items())), self.data, self.put(W))
+        result, bad = programs.predict(
+            self._layout(1, False), (finish, tuple(options.items())), self.data, self.put(W)
+        )
         return result, not bad
 
 
@@ -141,7 +160,11 @@ class JaxSparseRows(JaxRows):
     def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
         X = data.X
         # One spare entry, so that a matrix of zeros has something to index.
-        csr = Csr(np.append(X.data, X.dtype.type(0)), np.append(X.indices, X.indices.dtype.type(0)), X.indptr)
+        csr = Csr(
+            np.append(X.data, X.dtype.type(0)),
+            np.append(X.indices, X.indices.dtype.type(0)),
+            X.indptr,
+        )
         self.placed = jax.device_put(data._replace(X=csr))
         super().__init__(data, coding, dtype)
         self.speed = Speed(2e-5, 2e-8, 4e-9)
@@ -163,7 +186,9 @@ class JaxSparseRows(JaxRows):
         """At [k], the entries in the k + 1 longest rows."""
         return np.cumsum(np.sort(np.diff(self.data.X.indptr))[::-1])
 
-    def _layout(self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0) -> Layout:
+    def _layout(
+        self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0
+    ) -> Layout:
         each = n_models * self.coding.n_outputs * (1 + self.n_stored // self.n_rows)
         size = min(max(1, (1 << 24) // each), batch or self.n_rows)
         sparse = self.n_features, max(1, int(self._longest[size - 1]))
