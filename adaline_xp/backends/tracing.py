@@ -27,8 +27,16 @@ class Program(NamedTuple):
     outputs: tuple[int, ...]
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(operation[0] for operation in self.operations)
+
+    @property
+    def operands(self) -> tuple[tuple[Any, ...], ...]:
+        return tuple(operation[1:] for operation in self.operations)
+
+    @property
     def couples_outputs(self) -> bool:
-        return any(name in REDUCTIONS for name, *_ in self.operations)
+        return any(name in REDUCTIONS for name in self.names)
 
 
 class Symbol:
