@@ -76,6 +76,9 @@ class ScipyRows(Sparse, NumpyRows):
         return job.batch_size < self.n_rows and super().worth_compiling(job)
 
 
+moved = to_host
+
+
 def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
     data = Data(*(None if part is None else to_host(part) for part in data))
     return (ScipyRows if is_sparse(data.X) else NumpyRows)(data, coding, dtype)

@@ -9,7 +9,10 @@ from typing import Any
 
 import cupy
 
+from adaline_xp._types import Array
 from adaline_xp.backends.gpu.compiler import Call, compiled, parameters
+from adaline_xp.backends.gpu.fused import Fused
+from adaline_xp.backends.gpu.rows import CupyRows, free_bytes
 
 Launch = Callable[[], None]
 #: The launches in one graph.
@@ -29,6 +32,10 @@ def _loaded(kernel: Any, device: int) -> Any:
 class Gpu:
     """One device. It must be the current one whenever a method is called."""
 
+    xp = cupy
+    get = staticmethod(cupy.asnumpy)
+    free_bytes = staticmethod(free_bytes)
+
     def __init__(self, number: int) -> None:
         device = cupy.cuda.Device(number)
         self.number, self.capability = number, int(device.compute_capability)
@@ -36,10 +43,12 @@ class Gpu:
         self.shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
 
     @staticmethod
-    def free_bytes() -> int:
-        pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+    def address(array: Array) -> int:
+        return int(array.data.ptr)
+
+    @staticmethod
+    def idle() -> bool:
+        return bool(cupy.cuda.get_current_stream().done)
 
     def capacity(self, call: Call) -> int:
         """How many programs of a kernel the device runs at once."""
@@ -76,4 +85,10 @@ class Gpu:
         return graph
 
 
-gpu = functools.cache(Gpu)
+_gpu = functools.cache(Gpu)
+
+
+class FusedCupyRows(Fused, CupyRows):
+    @property
+    def gpu(self) -> Gpu:  # type: ignore[override]
+        return _gpu(self.device.id)

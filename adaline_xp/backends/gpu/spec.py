@@ -84,3 +84,14 @@ class Model(NamedTuple):
 
 def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
+
+
+class Work(NamedTuple):
+    """The scratch of the two products."""
+
+    largest: Array  # (n,): the largest |x − centre| of each column.
+    w: Array
+    w_unscale: Array
+    z: Array
+    delta: Array
+    notes: Array

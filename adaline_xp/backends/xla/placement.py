@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import mmap
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from adaline_xp._types import Array
+from adaline_xp._types import Array, Host
 from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.backends.rows import Data, Rows
+from adaline_xp.backends.streaming import Streamed, fits
 from adaline_xp.backends.xla.rows import JaxRows, JaxSparseRows, jax_context
 from adaline_xp.errors import BackendError
 from adaline_xp.rule.gradient import Coding
 
+_FILE_ALLOWANCE = 1 << 27
 
-def _default_device() -> Any:
+
+def default_device() -> Any:
     try:
         return jax.device_put(0).device
     except RuntimeError as error:
@@ -24,7 +30,7 @@ def _default_device() -> Any:
 
 
 def devices() -> list[str]:
-    _default_device()
+    default_device()
     return [device.device_kind for device in jax.devices()]
 
 
@@ -63,31 +69,43 @@ def _on_rows(X: Array) -> Any:
     return NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
 
 
-def _moved(array: Array, where: Any) -> Array:
+def moved(array: Array, where: Any = None) -> Array:
+    """The array with the sharding `where`, by default on the default device."""
+    where = where or jax.sharding.SingleDeviceSharding(default_device())
     if library_of(array) == "jax" and array.sharding.is_equivalent_to(where, array.ndim):
         return array
-    if (
-        library_of(array) == "cupy"
-        and _default_device().platform == "gpu"
-        and array.flags.c_contiguous
-    ):
-        array = jax.numpy.from_dlpack(array)
-    return jax.device_put(array if library_of(array) == "jax" else to_host(array), where)
+    with jax_context():
+        if library_of(array) == "cupy" and default_device().platform == "gpu":
+            array = jax.numpy.from_dlpack(array if array.flags.c_contiguous else array.copy())
+        return jax.device_put(array if library_of(array) == "jax" else to_host(array), where)
+
+
+def _free_bytes(X: Host) -> int:
+    if usage := default_device().memory_stats():
+        return int(usage["bytes_limit"] - usage["bytes_in_use"])
+    # JAX's CPU device takes a copy, and a mapped file may be larger than memory.
+    return _FILE_ALLOWANCE if isinstance(X.base, np.memmap | mmap.mmap) else sys.maxsize
+
+
+def _send(data: Data, selections: Iterable[Any], size: int) -> Iterator[Data]:
+    return (Data(*(None if part is None else part[at] for part in data)) for at in selections)
 
 
 def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
+    def rows_of(data: Data, fuses: bool = False) -> Rows:
+        X = data.X if library_of(data.X) == "jax" else moved(data.X)
+        if X.is_fully_replicated and len(X.sharding.device_set) > 1:
+            X = X.addressable_data(0)
+        where = _on_rows(X)
+        rows = JaxRows(Data(X, *(None if a is None else moved(a, where) for a in data[1:])), coding, dtype)
+        rows.fuses = fuses
+        return rows
+
     with jax_context():
         X = data.X
         if is_sparse(X):
-            _default_device()
-            return JaxSparseRows(
-                Data(*(None if a is None else to_host(a) for a in data)), coding, dtype
-            )
-        if library_of(X) != "jax":
-            X = _moved(X, jax.sharding.SingleDeviceSharding(_default_device()))
-        elif X.is_fully_replicated and len(X.sharding.device_set) > 1:
-            X = X.addressable_data(0)
-        where = _on_rows(X)
-        return JaxRows(
-            Data(X, *(None if a is None else _moved(a, where) for a in data[1:])), coding, dtype
-        )
+            default_device()
+            return JaxSparseRows(Data(*(None if a is None else to_host(a) for a in data)), coding, dtype)
+        if isinstance(X, np.ndarray) and not fits(data, lambda: _free_bytes(X)):
+            return Streamed(data, _free_bytes(X), rows_of, _send)
+        return rows_of(data, fuses=data.y is not None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from adaline_xp._types import Array, Host
+from adaline_xp.backends import load
 from adaline_xp.backends.cpu.rows import ScipyRows
 from adaline_xp.backends.rows import Data, Job, Ran, Rows, Speed, Stretch, Sums, wait_until
 from adaline_xp.backends.xla import programs
@@ -51,6 +53,8 @@ class JaxRows(Rows):
     backend = "jax"
     asynchronous = True
     patience = 50
+    #: Whether a GPU may run the Triton kernels on these buffers.
+    fuses = False
 
     def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
         super().__init__(data, coding, dtype)
@@ -71,8 +75,23 @@ class JaxRows(Rows):
     def device(self) -> Any:
         return self._anchor.addressable_shards[0].device
 
-    def active(self) -> Any:
-        return jax_context()
+    @functools.cached_property
+    def _twin(self) -> Rows | None:
+        """The same buffers as CuPy sees them, if the Triton kernels can be launched on them."""
+        if not (self.fuses and self.mesh is None and "cuda" in self.device.client.platform_version.lower()):
+            return None
+        if not all(map(importlib.util.find_spec, ("cupy", "triton"))):
+            return None
+        return load("cupy").place(self.data, self.coding, self.dtype)  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with jax_context(), self._twin.active() if self._twin else contextlib.nullcontext():
+            yield
+
+    def tuned(self, job: Job) -> Rows:
+        fused = self._twin and self._twin.tuned(job)
+        return fused if fused and fused.algorithm == "fused" else self
 
     def put(self, array: Host) -> Array:
         # One device takes NumPy arguments directly, which is quicker than a transfer of its own.
@@ -130,7 +149,9 @@ class JaxRows(Rows):
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
     ) -> Sums:
         layout = self._layout(len(W), centre is not None, loss)
-        return tuple(programs.gradient(layout, Job(loss, self.n_rows), self._operands, W, centre))
+        sums = tuple(programs.gradient(layout, Job(loss, self.n_rows), self._operands, W, centre))
+        # A CPU copies faster than it computes, so streamed pieces would pile up in the queue.
+        return jax.block_until_ready(sums) if self.on_cpu else sums  # type: ignore[no-any-return]
 
     def run(
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch

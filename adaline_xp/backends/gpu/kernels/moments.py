@@ -10,7 +10,10 @@ from adaline_xp.backends.gpu.kernels.common import stored_features
 
 @triton.jit
 def column_moments(source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> None:
-    """Each program's Σs, Σs·d, Σs·d² and max |d| of d = X − shift: `(programs, 4, n)`."""
+    """Each program's statistics of d = X − shift, `(programs, 6, n)`.
+
+    They are Σs, Σs·d, Σs·d², the count and Σ⌊log₂|d|⌋ of the d that are not zero, and max |d|.
+    """
     column = tl.program_id(0) * tile.features + tl.arange(0, tile.features)
     inside = column < spec.n
     origin = tl.load(shift + column, inside, 0.0)[None, :]
@@ -18,6 +21,8 @@ def column_moments(source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.
     first = tl.zeros((tile.rows, tile.features), tl.float64)
     second = tl.zeros((tile.rows, tile.features), tl.float64)
     most = tl.zeros((tile.rows, tile.features), tl.float32)
+    count = tl.zeros((tile.rows, tile.features), tl.int32)
+    exponents = tl.zeros((tile.rows, tile.features), tl.int32)
     for start in range(tl.program_id(1).to(tl.int64) * tile.rows, source.n_rows, tl.num_programs(1) * tile.rows):
         row = start + tl.arange(0, tile.rows)[:, None]
         real = row < source.n_rows
@@ -27,9 +32,14 @@ def column_moments(source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.
         total += weight
         first += weight * deviation
         second += weight * deviation * deviation
-        most = tl.maximum(most, tl.abs(deviation).to(tl.float32))
-    at = out + tl.program_id(1) * (4 * spec.n) + column
+        size = tl.abs(deviation.to(tl.float32))
+        most = tl.maximum(most, size)
+        count += (size > 0).to(tl.int32)
+        exponents += tl.where(size > 0, (size.to(tl.int32, bitcast=True) >> 23) - 127, 0)
+    at = out + tl.program_id(1) * (6 * spec.n) + column
     tl.store(at, tl.sum(total), inside)
     tl.store(at + spec.n, tl.sum(first, 0), inside)
     tl.store(at + 2 * spec.n, tl.sum(second, 0), inside)
-    tl.store(at + 3 * spec.n, tl.max(most, 0), inside)
+    tl.store(at + 3 * spec.n, tl.sum(count.to(tl.float64), 0), inside)
+    tl.store(at + 4 * spec.n, tl.sum(exponents.to(tl.float64), 0), inside)
+    tl.store(at + 5 * spec.n, tl.max(most, 0), inside)

@@ -195,8 +195,8 @@ def one_pass(source: tl.tuple, W: tl.tensor, shares: tl.tensor, spec: tl.constex
             for piece in tl.static_range(len(tile.widths)):
                 x = _operand(source, pieces[piece], piece, 4, spec, tile)
                 if tile.front:
-                    w = tl.permute(weights[piece][0], (0, 2, 1)), tl.permute(weights[piece][1], (0, 2, 1))
-                    part = tl.permute(_product(_parts(tl.permute(x, (0, 2, 1)), False, tile), w, spec, True), (0, 2, 1))
+                    wt = tl.permute(weights[piece][0], (0, 2, 1)), tl.permute(weights[piece][1], (0, 2, 1))
+                    part = tl.permute(_product(_parts(tl.permute(x, (0, 2, 1)), False, tile), wt, spec, True), (0, 2, 1))
                 else:
                     part = _product(_parts(x, False, tile), weights[piece], spec, False)
                 z = part if piece == 0 else z + part

@@ -52,7 +52,7 @@ def add_shares(shares: tl.tensor, n_shares: tl.tensor, total: tl.tensor, spec: t
 
 @triton.jit
 def settle(
-    source: tl.tuple, model: tl.tuple, shares: tl.tensor, n_shares: tl.tensor, update: tl.constexpr, spec: tl.constexpr, tile: tl.constexpr
+    shares: tl.tensor, n_shares: tl.tensor, source: tl.tuple, model: tl.tuple, update: tl.constexpr, spec: tl.constexpr, tile: tl.constexpr
 ) -> None:
     """Finish an update: move the weights, add the cost to its epoch's, and count on."""
     number = tl.load(source.counter + 1)

@@ -1,0 +1,131 @@
+"""Rows that run in the Triton kernels where those suit the job, and on cuBLAS where they do not."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends import blocks
+from adaline_xp.backends.gpu import passes, tiles
+from adaline_xp.backends.gpu.check import check
+from adaline_xp.backends.gpu.engine import Engine, source_of
+from adaline_xp.backends.gpu.spec import Spec
+from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums
+from adaline_xp.backends.tracing import loss_program, update_program
+from adaline_xp.errors import KernelWarning
+from adaline_xp.rule import statistics
+from adaline_xp.rule.losses import LEAST_SQUARES, Loss
+from adaline_xp.rule.update import State, Steps
+
+#: The kernels that have agreed with the plain rule in this process.
+_checked: set[Hashable] = set()
+
+
+def _warn(error: Exception) -> None:
+    cause = str(error).strip().rpartition("\n")[2]
+    message = f"A fused kernel cannot be used ({type(error).__name__}: {cause}), so the plain rule runs instead."
+    warnings.warn(message, KernelWarning, stacklevel=2)
+
+
+class Fused(Rows):
+    """Mixed into rows whose arrays `gpu` can launch kernels on."""
+
+    algorithm = "fused"
+    speed = Speed(2e-6, 3e-12, 2e-14)
+    gpu: Any
+    job: Job
+    engines: dict[Hashable, Engine | None]
+
+    def tuned(self, job: Job) -> Rows:
+        rows = self.recast(type(self))
+        rows.job, rows.engines = job, {}
+        return rows
+
+    def suits(self, job: Job) -> bool:
+        """Whether some kernel is made for the shape of the job."""
+        try:
+            spec = self._spec(job.loss, job.n_models, self.dtype.name, False, False)
+        except (AttributeError, TypeError, ValueError) as error:
+            _warn(error)
+            return False
+        return job.batch_size == 1 or tiles.covers(spec)
+
+    def _spec(self, loss: Loss, n_models: int, held: str, centred: bool, ordered: bool) -> Spec:
+        X, y, weight = self.data
+        strides = [stride // X.itemsize for stride in X.strides]
+        axis = 1 if strides[1] == 1 or self.n_features == 1 else 0 if strides[0] == 1 else None
+        aligned = axis is not None and self.gpu.address(X) % 16 == 0
+        return Spec(
+            loss=loss_program(loss),
+            n=self.n_features,
+            m=self.coding.n_outputs,
+            n_models=n_models,
+            off=self.coding.off,
+            dtype=self.dtype.name,
+            stored=X.dtype.name,
+            held=held,
+            dense_axis=axis,
+            unit=math.gcd(strides[0], 16) if aligned and axis == 1 else 1,
+            labelled=y is not None and y.ndim == 1,
+            weighted=weight is not None,
+            centred=centred,
+            ordered=ordered,
+        )
+
+    def _build(self, job: Job, W: Array, centre: Array | None, steps: Steps | None, ordered: bool) -> Engine | None:
+        spec = self._spec(job.loss, len(W), W.dtype.name, centre is not None, ordered)
+        engine = Engine(self.gpu, spec, self.data, centre, job)
+        if not (engine.runs if steps else engine.takes_gradients):
+            return None
+        key = self.gpu, spec, steps and (engine.resident, update_program(steps, job.nesterov))
+        if key not in _checked:
+            check(self.gpu, spec, job, steps)
+            _checked.add(key)
+        return engine
+
+    def _engine(self, job: Job, W: Array, centre: Array | None, steps: Steps | None = None, ordered: bool = False) -> Engine | None:
+        key = job.loss, W.shape, W.dtype, id(centre), steps is None
+        if key not in self.engines:
+            try:
+                self.engines[key] = self._build(job, W, centre, steps, ordered)
+            except MemoryError:
+                raise
+            except Exception as error:
+                self.engines[key] = None
+                _warn(error)
+        self.algorithm = "fused" if self.engines[key] else "plain"
+        return self.engines[key]
+
+    def gradient(self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None) -> Sums:
+        whole = batch is None or (isinstance(batch, slice) and batch == slice(0, self.n_rows))
+        job = self.job._replace(loss=loss, batch_size=self.n_rows)
+        if whole and (engine := self._engine(job, W, centre)):
+            return engine.gradient(W)
+        return super().gradient(loss, W, centre, batch)
+
+    def _blocks_are_faster(self) -> bool:
+        products = blocks.products_per_row(self.n_features, self.coding.n_outputs)
+        one_by_one = 4e-7 + 5e-11 * self.n_features * self.coding.n_outputs
+        return 3e-3 + self.n_rows * products * 1e-13 < self.n_rows * one_by_one
+
+    def run(self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch) -> Ran:
+        if blocks.suits(self, job, steps, stretch) and self._blocks_are_faster():
+            self.algorithm = "block"
+            return blocks.run(self, job, state, steps, centre, stretch)
+        fixed = state.streak is None and state.running is None
+        if fixed and (engine := self._engine(job, state.W, centre, steps, stretch.order is not None)):
+            return engine.run(state, steps, stretch)
+        return super().run(job, state, steps, centre, stretch)
+
+    def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
+        if function is not statistics.feature_moments or options:
+            return super().reduce(function, *arrays, **options)
+        spec = self._spec(LEAST_SQUARES, 1, self.dtype.name, False, False)
+        source = source_of(self.gpu.xp, spec, self.data, None, self.n_rows)
+        total, first, second = self.get(passes.column_statistics(self.gpu, spec, source, self.put(arrays[0])))[:3]
+        return total[0], first, second

@@ -1,0 +1,1 @@
+"""The measuring code that the `adaline-xp` command and the benchmarks share."""

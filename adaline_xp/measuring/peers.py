@@ -1,0 +1,90 @@
+"""What a user would write without this library, each with its best settings.
+
+A peer takes X, the one-hot Y and the start weights, on its device. It gives a function from the
+step and the number of epochs to the weights and the costs, on the host.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.backends.libraries import library_of, to_host
+from adaline_xp.measuring.machine import on_gpu
+from adaline_xp.rule.losses import sigmoid_squared
+
+Fit = Callable[[float, int], tuple[Host, Host]]
+Peer = Callable[[Array, Array, Array], Fit]
+
+
+def _epoch(
+    xp: Namespace, X: Array, Y: Array, W: Array, b: Array, eta: Any, product: Any = operator.matmul
+) -> tuple[Array, Array, Array]:
+    delta, cost = sigmoid_squared(xp, product(X, W.T) + b, Y)
+    return W - eta * product(delta.T, X), b - eta * delta.sum(0), cost.sum()
+
+
+def _result(W: Array, b: Array, costs: Array) -> tuple[Host, Host]:
+    return np.column_stack([to_host(b), to_host(W)]), to_host(costs)
+
+
+def _loop(xp: Namespace, epoch: Callable[..., Any], X: Array, Y: Array, start: Array) -> Fit:
+    def fit(eta: float, n_epochs: int) -> tuple[Host, Host]:
+        W, b, costs = start[:, 1:] * 1, start[:, 0] * 1, []
+        step = xp.asarray(eta, dtype=W.dtype, device=W.device)
+        for _ in range(n_epochs):
+            W, b, cost = epoch(X, Y, W, b, step)
+            costs.append(cost)
+        return _result(W, b, xp.stack(costs))
+
+    return fit
+
+
+def eager(X: Array, Y: Array, start: Array) -> Fit:
+    xp = array_namespace(X)
+    return _loop(xp, functools.partial(_epoch, xp), X, Y, start)
+
+
+def torch_compile(X: Array, Y: Array, start: Array) -> Fit:
+    import torch
+
+    torch.compiler.reset()
+    epoch = torch.compile(functools.partial(_epoch, torch), dynamic=False)
+    return _loop(torch, epoch, *map(torch.from_dlpack, (X, Y, start)))
+
+
+def jax_scan(X: Array, Y: Array, start: Array, precision: str = "highest") -> Fit:
+    import jax
+    import jax.numpy as jnp
+
+    product = functools.partial(jnp.matmul, precision=precision)
+
+    @functools.partial(jax.jit, static_argnums=4)
+    def scan(X: Array, Y: Array, start: Array, eta: Array, n_epochs: int) -> Any:
+        def body(weights: tuple[Array, Array], _: None) -> Any:
+            W, b, cost = _epoch(jnp, X, Y, *weights, eta, product)
+            return (W, b), cost
+
+        weights, costs = jax.lax.scan(body, (start[:, 1:], start[:, 0]), length=n_epochs)
+        return *weights, costs
+
+    return lambda eta, n_epochs: _result(*scan(X, Y, start, start.dtype.type(eta), n_epochs))
+
+
+def peers_for(X: Array) -> dict[str, Peer]:
+    """The peers that run on X's library, by name."""
+    library = library_of(X)
+    if library != "jax":
+        found: dict[str, Peer] = {f"plain {'CuPy' if library == 'cupy' else 'NumPy'}": eager}
+        return found | ({"torch.compile": torch_compile} if importlib.util.find_spec("torch") else {})
+    modes = {"": "highest"}
+    if on_gpu("jax") and X.dtype == np.float32:
+        modes |= {", 3×TF32": "TF32_TF32_F32_X3", ", 6×bfloat16": "BF16_BF16_F32_X6", ", 3×bfloat16": "BF16_BF16_F32_X3", ", TF32": "default"}
+    return {f"JAX scan{name}": functools.partial(jax_scan, precision=mode) for name, mode in modes.items()}

@@ -1,0 +1,63 @@
+"""Stands in for a GPU: runs the kernels in Triton's interpreter, on NumPy arrays.
+
+TRITON_INTERPRET=1 must be set before Triton is imported, so this runs in a process of its own.
+"""
+
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle, interpreter_builder
+
+from adaline_xp.backends.cpu.rows import NumpyRows
+from adaline_xp.backends.gpu import compiler
+from adaline_xp.backends.gpu.fused import Fused
+
+
+def _splat(kind, scalar):
+    return TensorHandle(np.full(kind.shape, scalar.data.item(), scalar.data.dtype), kind.scalar)
+
+
+# The interpreter's own gives a comparison of two scalars the type of the operands.
+interpreter_builder.create_splat = _splat
+
+
+def _argument(value):
+    if isinstance(value, tuple):
+        return type(value)(*map(_argument, value))
+    kind = tl.str_to_ty(compiler.type_of(value), None)
+    number = np.array([value]) if isinstance(value, int) else np.array([value.ctypes.data], np.uint64)
+    return tl.tensor(TensorHandle(number, kind), kind)
+
+
+class Interpreter:
+    xp, processors, shared_bytes = np, 1, 227 * 1024
+    get = staticmethod(np.asarray)
+
+    def __init__(self):
+        self.launched = set()
+
+    def free_bytes(self):
+        return 1 << 30
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def idle(self):
+        return True
+
+    def capacity(self, call):
+        return 2
+
+    def bind(self, call, *grid):
+        def launch():
+            self.launched.add(call.kernel.__name__)
+            call.kernel[grid](*map(_argument, call.arguments), *call.constants)
+
+        return launch
+
+    def repeat(self, launches, count):
+        for launch in [*launches] * count:
+            launch()
+
+
+class InterpretedRows(Fused, NumpyRows):
+    gpu = Interpreter()
