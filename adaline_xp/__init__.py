@@ -2,11 +2,14 @@
 
 import os
 
-from adaline_xp import datasets
+from adaline_xp import datasets, plot
 from adaline_xp.errors import BackendError, DivergenceError, KernelWarning
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.estimators.regressor import AdalineRegressor
+from adaline_xp.filter import LMSFilter
+from adaline_xp.studies.result import SweepResult
+from adaline_xp.studies.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,8 +18,12 @@ __all__ = [
     "BackendError",
     "DivergenceError",
     "KernelWarning",
+    "LMSFilter",
+    "SweepResult",
     "datasets",
     "load",
+    "plot",
+    "sweep",
 ]
 
 

@@ -24,7 +24,9 @@ def _argument(value):
     if isinstance(value, tuple):
         return type(value)(*map(_argument, value))
     kind = tl.str_to_ty(compiler.type_of(value), None)
-    number = np.array([value]) if isinstance(value, int) else np.array([value.ctypes.data], np.uint64)
+    number = (
+        np.array([value]) if isinstance(value, int) else np.array([value.ctypes.data], np.uint64)
+    )
     return tl.tensor(TensorHandle(number, kind), kind)
 
 

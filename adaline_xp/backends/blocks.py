@@ -58,7 +58,9 @@ def run(
             step = cut(weighted(speed, weight)) * steps.rate
             W, errors = blocks.sequential(xp, W, cut(A), cut(Y), step, decay)
             z = Y - xp.reshape(errors, (-1, Y.shape[1]))[: Y.shape[0], :]
-            total = total + xp.sum(column_sums(xp, weighted(job.loss.function(xp, z, Y)[1], weight)))
+            total = total + xp.sum(
+                column_sums(xp, weighted(job.loss.function(xp, z, Y)[1], weight))
+            )
             scores += [z] * job.records
         costs.append(total)
     history = rows.get(xp.stack(costs))[:, None]

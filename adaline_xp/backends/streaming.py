@@ -35,15 +35,21 @@ def fits(data: Data, free_bytes: Callable[[], int]) -> bool:
 
 
 class Streamed(Rows):
-    def __init__(self, data: Data, free: int, rows_of: Callable[[Data], Rows], send: Sender) -> None:
+    def __init__(
+        self, data: Data, free: int, rows_of: Callable[[Data], Rows], send: Sender
+    ) -> None:
         data = Data(*(None if part is None else to_host(part) for part in data))
         row_bytes = _bytes(data) // len(data.X)
         self.size = min(_PIECE_BYTES, free // 16) // row_bytes
         if not self.size:
-            raise MemoryError(f"The device has {free} bytes free, which is too little for rows of {row_bytes}.")
+            raise MemoryError(
+                f"The device has {free} bytes free, which is too little for rows of {row_bytes}."
+            )
         kept = min(_room(free) // row_bytes, len(data.X))
         self.rows_of, self.send = rows_of, send
-        self.resident = first = rows_of(Data(*(None if part is None else part[:kept] for part in data)))
+        self.resident = first = rows_of(
+            Data(*(None if part is None else part[:kept] for part in data))
+        )
         super().__init__(data, first.coding, first.dtype)
         self.job: Job | None = None
         self.xp, self.asynchronous = first.xp, first.asynchronous
@@ -71,7 +77,10 @@ class Streamed(Rows):
 
     def tuned(self, job: Job) -> Rows:
         rows = self.recast(Streamed)
-        rows.job, rows.resident = job._replace(n_epochs=1), self.resident.tuned(job._replace(n_epochs=1))
+        rows.job, rows.resident = (
+            job._replace(n_epochs=1),
+            self.resident.tuned(job._replace(n_epochs=1)),
+        )
         return rows
 
     def _pieces(self, selections: Iterable[Any]) -> Iterator[Rows]:
@@ -87,11 +96,15 @@ class Streamed(Rows):
 
     def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
         if options.get("sample"):
-            return NumpyRows(self.data, self.coding, self.dtype).reduce(function, *arrays, **options)
+            return NumpyRows(self.data, self.coding, self.dtype).reduce(
+                function, *arrays, **options
+            )
         parts = (piece.reduce(function, *arrays, **options) for piece in self._all())
         return combined(parts, np.maximum if options.get("largest") else operator.add)
 
-    def gradient(self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None) -> Sums:
+    def gradient(
+        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
+    ) -> Sums:
         if batch is None or (isinstance(batch, slice) and batch == slice(0, self.n_rows)):
             pieces = self._all()
         elif isinstance(batch, slice):
@@ -101,17 +114,26 @@ class Streamed(Rows):
             pieces = self._pieces(batch[at] for at in spans(0, len(batch), self.size))
         return combined(piece.gradient(loss, W, centre) for piece in pieces)
 
-    def run(self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch) -> Ran:
+    def run(
+        self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
+    ) -> Ran:
         size = job.batch_size
         if size > self.size or size == self.n_rows:
             return super().run(job, state, steps, centre, stretch)
         # Whole batches travel together, in the epoch's order, and train as an epoch of their own.
-        cuts, costs = spans(0, self.n_rows, self.size // size * size), np.zeros((stretch.n_epochs, job.n_models))
+        cuts, costs = (
+            spans(0, self.n_rows, self.size // size * size),
+            np.zeros((stretch.n_epochs, job.n_models)),
+        )
         pace = np.broadcast_to(stretch.pace, (stretch.n_epochs, -(-self.n_rows // size), 2))
         for epoch in range(stretch.n_epochs):
-            selections = cuts if stretch.order is None else [stretch.order[epoch, at] for at in cuts]
+            selections = (
+                cuts if stretch.order is None else [stretch.order[epoch, at] for at in cuts]
+            )
             for piece, at in zip(self._pieces(selections), cuts, strict=True):
                 own = Stretch(1, pace[epoch : epoch + 1, at.start // size : -(-at.stop // size)])
-                state, cost, _ = piece.run(job._replace(batch_size=min(size, piece.n_rows)), state, steps, centre, own)
+                state, cost, _ = piece.run(
+                    job._replace(batch_size=min(size, piece.n_rows)), state, steps, centre, own
+                )
                 costs[epoch] += cost[0]
         return Ran(state, costs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,11 +16,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import BACKENDS, place
+from adaline_xp.backends import BACKENDS
 from adaline_xp.backends.libraries import to_host
 from adaline_xp.backends.rows import Data
 from adaline_xp.estimators import saving
-from adaline_xp.inputs import arrays
+from adaline_xp.inputs import arrays, chunks
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
@@ -70,7 +71,7 @@ class Adaline(BaseEstimator):
         `coef_init` and `intercept_init` are weights to start from, shaped like `coef_` and
         `intercept_`. With only `coef_init`, the intercept starts at zero.
         """
-        with self._all_or_nothing():
+        with self._all_or_nothing(X):
             resumes = checks.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
             problem = self._problem(X, y, sample_weight, resumes=resumes)
             start = self._start(problem, resumes, coef_init, intercept_init)
@@ -81,7 +82,7 @@ class Adaline(BaseEstimator):
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        with self._all_or_nothing():
+        with self._all_or_nothing(X):
             resumes = hasattr(self, "coef_")
             problem = self._problem(
                 X, y, sample_weight, resumes=resumes, online=True, classes=classes
@@ -121,10 +122,10 @@ class Adaline(BaseEstimator):
         return n_outputs == 1
 
     @contextlib.contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
+    def _all_or_nothing(self, X: Any) -> Iterator[None]:
         before = dict(vars(self))
         try:
-            with arrays.exact_arithmetic():
+            with arrays.working_on(X):
                 yield
         except BaseException:
             self.__dict__ = before
@@ -216,18 +217,18 @@ class Adaline(BaseEstimator):
         return checks.activation_of(self.activation, self._independent(np.size(self.intercept_)))
 
     def _apply(self, X: Any, finish: Callable[..., Array], **options: Any) -> Array:
-        """`finish(xp, Z, **options)`, where X is. Call it inside `exact_arithmetic`."""
+        """`finish(xp, Z, **options)`, where X is. Call it inside `working_on`."""
         matrix, W = self._features(X, reset=False), self._weights()
         dtype = np.promote_types(arrays.working_dtype(matrix), W.dtype)
-        rows = place("auto", Data(matrix), Coding(len(W)), dtype)
-        return predict(
-            rows, W.astype(dtype, copy=False), self.algorithm == "plain", finish, **options
+        W, plain = W.astype(dtype, copy=False), self.algorithm == "plain"
+        return chunks.by_rows(
+            functools.partial(predict, W=W, plain=plain, finish=finish, **options), matrix
         )
 
     def _output(
         self, X: Any, finish: Callable[..., Array], flat: bool = False, **options: Any
     ) -> Array:
-        with arrays.exact_arithmetic():
+        with arrays.working_on(X):
             result = self._apply(X, finish, **options)
             result = result[:, 0] if flat else result
         return arrays.returned(result, X)

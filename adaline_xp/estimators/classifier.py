@@ -72,13 +72,13 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     def predict(self, X: Any) -> Array:
         """Each row's label. Labels that X's library cannot hold come back as NumPy."""
-        with arrays.exact_arithmetic():
+        with arrays.working_on(X):
             result = self._predicted(X)
         return arrays.returned(result, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows that are predicted exactly."""
-        with arrays.exact_arithmetic():
+        with arrays.working_on(X):
             predicted, y, weight = aligned(self._predicted(X), labels.as_labels(y), sample_weight)
             if predicted.shape != y.shape:
                 raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")

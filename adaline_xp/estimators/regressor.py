@@ -44,7 +44,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
-        with arrays.exact_arithmetic():
+        with arrays.working_on(X):
             parts = aligned(
                 self._apply(X, self._activation().function), as_targets(y), sample_weight
             )

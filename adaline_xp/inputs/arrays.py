@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 from sklearn.utils import check_array
 
 from adaline_xp._types import Array
 from adaline_xp.backends import load
-from adaline_xp.backends.libraries import is_sparse, library_of
+from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 
 _NARROW = ("float32", "float16", "bfloat16")
 
@@ -21,6 +22,15 @@ def exact_arithmetic() -> contextlib.AbstractContextManager[Any]:
     """Outside this context, JAX rounds its float64 arrays to float32 whenever they are used."""
     jax = sys.modules.get("jax")
     return jax.enable_x64(True) if jax else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def working_on(X: Any) -> Iterator[None]:
+    """`exact_arithmetic`, with X's GPU as CuPy's current one."""
+    library = library_of(X)
+    on_gpu = library == "cupy" or (library == "torch" and X.is_cuda)
+    with exact_arithmetic(), load("cupy").device_of(X) if on_gpu else contextlib.nullcontext():
+        yield
 
 
 def dtype_name(array: Array) -> str:
@@ -48,6 +58,8 @@ def unwrap(value: Any, name: str) -> Any:
     """An array of a library that a backend knows, if `value` is an array at all."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Drop or fill them.")
+    if hasattr(value, "to_dask_array"):
+        return value.to_dask_array()
     match library_of(value):
         case "torch":
             return _from_torch(value, name)
@@ -124,6 +136,17 @@ def as_dtype(array: Array, dtype: Any) -> Array:
     xp = array_namespace(array)
     with np.errstate(over="ignore"):
         return xp.astype(array, getattr(xp, np.dtype(dtype).name), copy=False)
+
+
+def beside(array: Array, other: Array) -> Array:
+    """The array in the library, and on the device, of another."""
+    match library_of(other):
+        case "other":
+            return array_namespace(other).asarray(to_host(array), device=device(other))
+        case "jax":
+            return load("jax").beside(array, other)
+        case library:
+            return load(library).moved(array)
 
 
 def returned(result: Array, X: Any) -> Array:

@@ -22,3 +22,8 @@ def mapped(function: Callable[..., Array], dtype: Any, *arrays: Array | None) ->
     if library_of(arrays[0]) == "dask":
         return load("dask").mapped(function, dtype, *arrays)
     return function(*arrays)
+
+
+def by_rows(function: Callable[[Array], Array], X: Array) -> Array:
+    """`function` of a matrix, where each row of the result comes from one row of X."""
+    return load("dask").by_rows(function, X) if library_of(X) == "dask" else function(X)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import warnings
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from adaline_xp._types import Array, Host
 from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.inputs import chunks
-from adaline_xp.inputs.arrays import as_dtype, dtype_name, require_finite, unwrap
+from adaline_xp.inputs.arrays import as_dtype, beside, dtype_name, require_finite, unwrap
 
 
 def as_labels(y: Any, name: str = "y") -> Array:
@@ -123,10 +122,7 @@ def _looked_up(numbers: Array, classes: Host) -> Array:
     if library_of(numbers) == "numpy" or classes.dtype.kind not in "biuf":
         return classes[to_host(numbers)]
     xp = array_namespace(numbers)
-    # JAX and CuPy place the classes beside the numbers by themselves.
-    where = {"device": numbers.device} if library_of(numbers) == "other" else {}
-    with numbers.device if library_of(numbers) == "cupy" else contextlib.nullcontext():
-        return xp.take(xp.asarray(classes, **where), numbers)
+    return xp.take(beside(classes, numbers), numbers)
 
 
 def decode(numbers: Array, classes: Host) -> Array:

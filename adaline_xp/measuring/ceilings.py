@@ -20,7 +20,9 @@ class Ceilings(NamedTuple):
     bytes_per_second: float
     flops: float
 
-    def floor(self, n_rows: int, n_features: int, n_outputs: int, itemsize: int) -> tuple[float, str]:
+    def floor(
+        self, n_rows: int, n_features: int, n_outputs: int, itemsize: int
+    ) -> tuple[float, str]:
         """The least seconds for an epoch, and what sets them."""
         memory = n_rows * n_features * itemsize / self.bytes_per_second, "memory"
         return max(memory, (4 * n_rows * n_features * n_outputs / self.flops, "arithmetic"))

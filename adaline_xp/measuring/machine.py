@@ -14,7 +14,9 @@ _LIBRARIES = ("adaline_xp", "numpy", "sklearn", "numba", "jax", "cupy", "triton"
 
 def versions() -> dict[str, str]:
     """Of Python, and of the libraries that are in use."""
-    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if sys.modules.get(name)}
+    loaded = {
+        name: str(sys.modules[name].__version__) for name in _LIBRARIES if sys.modules.get(name)
+    }
     return {"python": platform.python_version(), **loaded}
 
 

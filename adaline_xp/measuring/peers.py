@@ -83,8 +83,18 @@ def peers_for(X: Array) -> dict[str, Peer]:
     library = library_of(X)
     if library != "jax":
         found: dict[str, Peer] = {f"plain {'CuPy' if library == 'cupy' else 'NumPy'}": eager}
-        return found | ({"torch.compile": torch_compile} if importlib.util.find_spec("torch") else {})
+        return found | (
+            {"torch.compile": torch_compile} if importlib.util.find_spec("torch") else {}
+        )
     modes = {"": "highest"}
     if on_gpu("jax") and X.dtype == np.float32:
-        modes |= {", 3×TF32": "TF32_TF32_F32_X3", ", 6×bfloat16": "BF16_BF16_F32_X6", ", 3×bfloat16": "BF16_BF16_F32_X3", ", TF32": "default"}
-    return {f"JAX scan{name}": functools.partial(jax_scan, precision=mode) for name, mode in modes.items()}
+        modes |= {
+            ", 3×TF32": "TF32_TF32_F32_X3",
+            ", 6×bfloat16": "BF16_BF16_F32_X6",
+            ", 3×bfloat16": "BF16_BF16_F32_X3",
+            ", TF32": "default",
+        }
+    return {
+        f"JAX scan{name}": functools.partial(jax_scan, precision=mode)
+        for name, mode in modes.items()
+    }

@@ -81,7 +81,9 @@ class Bench:
     def __init__(self, shape: Shape, backend: str, epochs: int | None = None) -> None:
         self.shape, self.backend, self.eta = shape, backend, 2 / shape.rows
         self.epochs = epochs or (100 if on_gpu(backend) else 20)
-        self.start = np.random.RandomState(1).normal(0, 0.01, (shape.coding.n_outputs, 1 + shape.features))
+        self.start = np.random.RandomState(1).normal(
+            0, 0.01, (shape.coding.n_outputs, 1 + shape.features)
+        )
         self.move: Callable[[Host], Array] = load(backend).moved
         self.X, self.y = make_multiclass(*shape[:3], dtype=shape.dtype)
         self.labels, self.algorithm = self.y, ""
@@ -94,7 +96,9 @@ class Bench:
             float(self.X[-1, -1])
 
     def _ours(self, eta: float, n_epochs: int) -> tuple[Host, Host]:
-        model = AdalineClassifier(eta=eta, n_iter=n_epochs, backend=self.backend).fit(self.X, self.y)
+        model = AdalineClassifier(eta=eta, n_iter=n_epochs, backend=self.backend).fit(
+            self.X, self.y
+        )
         self.algorithm = model.algorithm_
         return np.column_stack([model.intercept_, model.coef_]), model.cost_
 
@@ -106,7 +110,9 @@ class Bench:
             return self._ours
         Y = targets(np, self.labels, self.shape.coding, self.shape.dtype)
         with exact_arithmetic():
-            fit = peers_for(self.X)[name](self.X, self.move(Y), self.move(self.start.astype(Y.dtype)))
+            fit = peers_for(self.X)[name](
+                self.X, self.move(Y), self.move(self.start.astype(Y.dtype))
+            )
 
         def in_context(eta: float, n_epochs: int) -> tuple[Host, Host]:
             with exact_arithmetic():
@@ -125,19 +131,29 @@ class Bench:
             costs = rows.run(job, State(W), Steps(rate), None, stretch).costs
             return rows.get(rows.gradient(job.loss, W, None)[0])[0], costs[:, 0]
 
-    def measure(self, name: str, repeats: int = 3, timer: Callable[[Any, int], float] | None = None) -> Timing:
+    def measure(
+        self, name: str, repeats: int = 3, timer: Callable[[Any, int], float] | None = None
+    ) -> Timing:
         """`timer(call, repeats)` gives the median seconds of a call."""
         fit, shape, costs = self.contestant(name), self.shape, []
         first = seconds(lambda: costs.extend(fit(self.eta, self.epochs)[1].tolist()))
         call = functools.partial(fit, self.eta, self.epochs)
-        warm = timer(call, repeats) if timer else statistics.median(seconds(call) for _ in range(repeats))
+        warm = (
+            timer(call, repeats)
+            if timer
+            else statistics.median(seconds(call) for _ in range(repeats))
+        )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             gradient = self.start - fit(1.0, 1)[0]
         true_gradient, true_costs = self._reference
-        gradient_error = float(np.linalg.norm(gradient - true_gradient) / np.linalg.norm(true_gradient))
+        gradient_error = float(
+            np.linalg.norm(gradient - true_gradient) / np.linalg.norm(true_gradient)
+        )
         cost_error = float(np.abs(costs[: len(true_costs)] / true_costs - 1).max())
         itemsize, epoch = np.dtype(shape.dtype).itemsize, warm / self.epochs
-        floor, ceiling = ceilings(self.backend, shape.dtype).floor(*shape[:2], shape.coding.n_outputs, itemsize)
+        floor, ceiling = ceilings(self.backend, shape.dtype).floor(
+            *shape[:2], shape.coding.n_outputs, itemsize
+        )
         return Timing(
             backend=self.backend,
             name=name,
@@ -157,7 +173,9 @@ class Bench:
         )
 
 
-def compare(shape: Shape, backends: list[str], peers: bool, epochs: int | None, repeats: int = 3) -> Iterator[Timing]:
+def compare(
+    shape: Shape, backends: list[str], peers: bool, epochs: int | None, repeats: int = 3
+) -> Iterator[Timing]:
     for backend in backends:
         bench = Bench(shape, backend, epochs)
         for name in bench.names() if peers else [OURS]:

@@ -33,6 +33,14 @@ def diverged_at(
     )
 
 
+def filter_is_stable(
+    error: float, desired: float, signal: float, before: Host, after: Host
+) -> bool:
+    """Holds the energy of a filter's error against the most that its first taps could have left."""
+    unadapted = desired + np.abs(before).sum() ** 2 * signal
+    return bool(error <= _GROWTH * unadapted < np.inf and np.isfinite(after).all())
+
+
 def _decay_explodes(settings: Settings, problem: Problem) -> bool:
     """An L2 step this large makes the weights grow, which a bounded cost would never show."""
     if not settings.l2 or settings.eta is None or settings.schedule or settings.power_t:

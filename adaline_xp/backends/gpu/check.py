@@ -45,7 +45,9 @@ def check(gpu: Any, spec: Spec, job: Job, steps: Steps | None) -> None:
 
     X, centre = random.integers(2, size=(n_rows, spec.n)), drawn(spec.n, wanted=spec.centred)
     labels = random.integers(max(spec.m, 2), size=n_rows, dtype=np.int32)
-    data = Data(X, labels if spec.labelled else drawn(n_rows, spec.m), drawn(n_rows, wanted=spec.weighted))
+    data = Data(
+        X, labels if spec.labelled else drawn(n_rows, spec.m), drawn(n_rows, wanted=spec.weighted)
+    )
     W = random.normal(0, spec.n**-0.5, (spec.n_models, spec.m, 1 + spec.n)).astype(spec.held)
     plain = NumpyRows(data, Coding(spec.m, spec.off), np.dtype(float))
 
@@ -58,11 +60,16 @@ def check(gpu: Any, spec: Spec, job: Job, steps: Steps | None) -> None:
     if steps is None:
         found, expected = engine.gradient(*put(W)), plain.gradient(job.loss, W, centre)
     else:
-        terms = (drawn(spec.n_models, 1, 1 + spec.n, wanted=term is not None, scale=0.1 / size) for term in steps[1:3])
+        terms = (
+            drawn(spec.n_models, 1, 1 + spec.n, wanted=term is not None, scale=0.1 / size)
+            for term in steps[1:3]
+        )
         rate = drawn(spec.n_models, 1, 1 + spec.n, scale=1 / (size * spec.n))
         steps = Steps(rate, *terms, drawn(wanted=steps.momentum is not None))
         state = State(W, None if steps.momentum is None else W / 8)
-        stretch = Stretch(1, drawn(1, 1, 2), random.permutation(n_rows)[None] if spec.ordered else None)
+        stretch = Stretch(
+            1, drawn(1, 1, 2), random.permutation(n_rows)[None] if spec.ordered else None
+        )
         ours = engine.run(State(*put(*state)), Steps(*put(*steps)), stretch)
         theirs = plain.run(small, state, steps, centre, stretch)
         found, expected = (ours.state.W, xp.asarray(ours.costs)), (theirs.state.W, theirs.costs)

@@ -13,6 +13,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from adaline_xp.backends.clock import compiling
 from adaline_xp.backends.gpu.spec import Source, Spec
 
 
@@ -65,7 +66,9 @@ def _flat(arguments: tuple[Any, ...]) -> Iterator[Any]:
 
 def parameters(call: Call) -> tuple[Any, ...]:
     """What the compiled function takes. Triton appends two pointers to scratch that we never use."""
-    values = (np.int64(value) if isinstance(value, int) else value for value in _flat(call.arguments))
+    values = (
+        np.int64(value) if isinstance(value, int) else value for value in _flat(call.arguments)
+    )
     return *values, np.uint64(0), np.uint64(0)
 
 
@@ -84,14 +87,19 @@ def _aligned(kinds: tuple[Any, ...], spec: Spec) -> Iterator[tuple[int, ...]]:
 def _compile(call: Call, capability: int) -> Any:
     names, n_arguments = call.kernel.arg_names, len(call.arguments)
     constants = dict(zip(names[n_arguments:], call.constants, strict=True))
-    signature = dict(zip(names, call.arguments, strict=False)) | dict.fromkeys(constants, "constexpr")
-    hints = {path: [["tt.divisibility", 16]] for path in _aligned(call.arguments, constants["spec"])}
-    records = {name: _Record(value) for name, value in constants.items()}
-    return triton.compile(
-        ASTSource(call.kernel, signature, records, hints),
-        target=GPUTarget("cuda", capability, 32),
-        options={"num_warps": call.warps, "num_stages": call.stages, "enable_fp_fusion": True},
+    signature = dict(zip(names, call.arguments, strict=False)) | dict.fromkeys(
+        constants, "constexpr"
     )
+    hints = {
+        path: [["tt.divisibility", 16]] for path in _aligned(call.arguments, constants["spec"])
+    }
+    records = {name: _Record(value) for name, value in constants.items()}
+    with compiling():
+        return triton.compile(
+            ASTSource(call.kernel, signature, records, hints),
+            target=GPUTarget("cuda", capability, 32),
+            options={"num_warps": call.warps, "num_stages": call.stages, "enable_fp_fusion": True},
+        )
 
 
 def compiled(call: Call, capability: int) -> Any:

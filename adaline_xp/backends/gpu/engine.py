@@ -24,7 +24,9 @@ _QUEUED = 1 << 15
 def source_of(xp: Any, spec: Spec, data: Data, centre: Array | None, size: int) -> Source:
     X, counter = data.X, xp.zeros(2, np.int64)
     absent = counter.view(spec.dtype)
-    y, weight, centre = (absent if a is None else xp.ascontiguousarray(a) for a in (*data[1:], centre))
+    y, weight, centre = (
+        absent if a is None else xp.ascontiguousarray(a) for a in (*data[1:], centre)
+    )
     row_stride, column_stride = (stride // (X.itemsize * spec.unit) for stride in X.strides)
     return Source(X, row_stride, column_stride, y, weight, centre, counter, len(X), size, counter)
 
@@ -63,7 +65,9 @@ class Engine:
         largest = self._columns[5].astype(np.float32)
         return passes.many_outputs(self.gpu, self.spec, self.source, self.W, largest, keep)
 
-    def _over_cells(self, kernel: Any, arguments: tuple[Any, ...], *constants: Any) -> Callable[[], None]:
+    def _over_cells(
+        self, kernel: Any, arguments: tuple[Any, ...], *constants: Any
+    ) -> Callable[[], None]:
         spec, shares = self.spec, self._pass.shares
         tile = tiles.cells(len(shares))
         call = Call(kernel, (shares, len(shares), *arguments), (*constants, spec, tile))
@@ -112,15 +116,28 @@ class Engine:
         scores = xp.empty((source.n_rows if job.records else 1, spec.outputs), spec.dtype)
         program = update_program(steps, job.nesterov)
         if not self.resident:
-            launches = [*self._pass.launches, self._over_cells(update.settle, (source, model), program)]
+            launches = [
+                *self._pass.launches,
+                self._over_cells(update.settle, (source, model), program),
+            ]
         graphs = []
         for at in spans(0, stretch.n_epochs * -(-source.n_rows // job.batch_size), _QUEUED):
             if at.start:
                 wait_until(gpu.idle)
             if self.resident:
                 arguments = source, model, scores, at.start, at.stop
-                gpu.bind(Call(resident.resident, arguments, (program, spec, self.resident), self.resident.warps), 1)()
+                gpu.bind(
+                    Call(
+                        resident.resident,
+                        arguments,
+                        (program, spec, self.resident),
+                        self.resident.warps,
+                    ),
+                    1,
+                )()
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
-        state = state._replace(W=self.W.copy(), memory=None if state.memory is None else model.velocity)
+        state = state._replace(
+            W=self.W.copy(), memory=None if state.memory is None else model.velocity
+        )
         return Ran(state, gpu.get(model.costs).sum(axis=2), scores if job.records else None)

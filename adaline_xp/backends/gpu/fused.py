@@ -77,7 +77,9 @@ class Fused(Rows):
             ordered=ordered,
         )
 
-    def _build(self, job: Job, W: Array, centre: Array | None, steps: Steps | None, ordered: bool) -> Engine | None:
+    def _build(
+        self, job: Job, W: Array, centre: Array | None, steps: Steps | None, ordered: bool
+    ) -> Engine | None:
         spec = self._spec(job.loss, len(W), W.dtype.name, centre is not None, ordered)
         engine = Engine(self.gpu, spec, self.data, centre, job)
         if not (engine.runs if steps else engine.takes_gradients):
@@ -88,7 +90,14 @@ class Fused(Rows):
             _checked.add(key)
         return engine
 
-    def _engine(self, job: Job, W: Array, centre: Array | None, steps: Steps | None = None, ordered: bool = False) -> Engine | None:
+    def _engine(
+        self,
+        job: Job,
+        W: Array,
+        centre: Array | None,
+        steps: Steps | None = None,
+        ordered: bool = False,
+    ) -> Engine | None:
         key = job.loss, W.shape, W.dtype, id(centre), steps is None
         if key not in self.engines:
             try:
@@ -101,7 +110,9 @@ class Fused(Rows):
         self.algorithm = "fused" if self.engines[key] else "plain"
         return self.engines[key]
 
-    def gradient(self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None) -> Sums:
+    def gradient(
+        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
+    ) -> Sums:
         whole = batch is None or (isinstance(batch, slice) and batch == slice(0, self.n_rows))
         job = self.job._replace(loss=loss, batch_size=self.n_rows)
         if whole and (engine := self._engine(job, W, centre)):
@@ -113,12 +124,16 @@ class Fused(Rows):
         one_by_one = 4e-7 + 5e-11 * self.n_features * self.coding.n_outputs
         return 3e-3 + self.n_rows * products * 1e-13 < self.n_rows * one_by_one
 
-    def run(self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch) -> Ran:
+    def run(
+        self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
+    ) -> Ran:
         if blocks.suits(self, job, steps, stretch) and self._blocks_are_faster():
             self.algorithm = "block"
             return blocks.run(self, job, state, steps, centre, stretch)
         fixed = state.streak is None and state.running is None
-        if fixed and (engine := self._engine(job, state.W, centre, steps, stretch.order is not None)):
+        if fixed and (
+            engine := self._engine(job, state.W, centre, steps, stretch.order is not None)
+        ):
             return engine.run(state, steps, stretch)
         return super().run(job, state, steps, centre, stretch)
 
@@ -127,5 +142,7 @@ class Fused(Rows):
             return super().reduce(function, *arrays, **options)
         spec = self._spec(LEAST_SQUARES, 1, self.dtype.name, False, False)
         source = source_of(self.gpu.xp, spec, self.data, None, self.n_rows)
-        total, first, second = self.get(passes.column_statistics(self.gpu, spec, source, self.put(arrays[0])))[:3]
+        total, first, second = self.get(
+            passes.column_statistics(self.gpu, spec, source, self.put(arrays[0]))
+        )[:3]
         return total[0], first, second

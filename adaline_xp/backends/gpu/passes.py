@@ -48,13 +48,17 @@ def splits_well(statistics: Host) -> bool:
     return bool(np.all((count == 0) | (np.log2(largest) - exponents / count < _SPAN)))
 
 
-def _split(gpu: Any, spec: Spec, source: Source, offset: int, largest: Array, planes: Array) -> Callable[[], None]:
+def _split(
+    gpu: Any, spec: Spec, source: Source, offset: int, largest: Array, planes: Array
+) -> Callable[[], None]:
     tile = tiles.two_pass(spec, gpu.shared_bytes)
     call = Call(two_pass.split_features, (source, offset, largest, planes), (spec, tile))
     return gpu.bind(call, len(planes) // 32 * (tile.n // 64))  # type: ignore[no-any-return]
 
 
-def many_outputs(gpu: Any, spec: Spec, source: Source, W: Array, largest: Array, keep: bool) -> Pass:
+def many_outputs(
+    gpu: Any, spec: Spec, source: Source, W: Array, largest: Array, keep: bool
+) -> Pass:
     """With `keep`, X is split once into a second copy of its own size, if memory is plentiful."""
     xp, tile = gpu.xp, tiles.two_pass(spec, gpu.shared_bytes)
     height, pitch = tiles.round_up(source.batch_size, tile.rows), tile.n * tile.planes
@@ -77,10 +81,21 @@ def many_outputs(gpu: Any, spec: Spec, source: Source, W: Array, largest: Array,
         return Call(kernel, arguments, (spec, tile), warps, stages)
 
     def backward(block: Array, n_tiles: int, again: int, shares: Array) -> Call:
-        return call(two_pass.backward, block, work, n_tiles, again, shares, warps=tile.back_warps, stages=tile.stages)
+        return call(
+            two_pass.backward,
+            block,
+            work,
+            n_tiles,
+            again,
+            shares,
+            warps=tile.back_warps,
+            stages=tile.stages,
+        )
 
     across = tile.m // tile.back_slots * (tile.n // tile.back_features)
-    down = min(max(1, gpu.capacity(backward(planes, 0, 0, xp.empty(1))) // across), size // tile.rows)
+    down = min(
+        max(1, gpu.capacity(backward(planes, 0, 0, xp.empty(1))) // across), size // tile.rows
+    )
     shares = xp.empty((down, spec.outputs, spec.n + 2))
     launches = [gpu.bind(call(two_pass.split_weights, source, W, largest, work, warps=1), tile.m)]
     for at in spans(0, height, size):
@@ -88,11 +103,17 @@ def many_outputs(gpu: Any, spec: Spec, source: Source, W: Array, largest: Array,
         n_tiles = len(block) // tile.rows
         if not keep:
             launches.append(_split(gpu, spec, source, at.start, largest, block))
-        forward = call(two_pass.forward, source, at.start, block, W, work, warps=tile.warps, stages=tile.stages)
+        forward = call(
+            two_pass.forward, source, at.start, block, W, work, warps=tile.warps, stages=tile.stages
+        )
         launches.append(gpu.bind(forward, n_tiles * (tile.m // tile.slots)))
         if tile.apart:
-            launches.append(gpu.bind(call(two_pass.row_loss, source, at.start, work), len(block), spec.n_models))
+            launches.append(
+                gpu.bind(call(two_pass.row_loss, source, at.start, work), len(block), spec.n_models)
+            )
             launches.append(gpu.bind(call(two_pass.split_delta, work), n_tiles, tile.m // 64))
         launches.append(gpu.bind(backward(block, n_tiles, again, shares), across, down))
-        launches.append(gpu.bind(call(two_pass.add_notes, work, n_tiles, again, shares), tile.m // 16, down, 2))
+        launches.append(
+            gpu.bind(call(two_pass.add_notes, work, n_tiles, again, shares), tile.m // 16, down, 2)
+        )
     return Pass(launches, shares)

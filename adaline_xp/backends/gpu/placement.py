@@ -55,9 +55,19 @@ def moved(array: Array) -> Array:
     array = _shared(array)
     if is_sparse(array) and library_of(array) == "numpy":
         if array.nnz >= 1 << 31:
-            raise ValueError(f"X has {array.nnz} entries, and a CuPy sparse matrix holds fewer than 2³¹.")
-        return cupyx.scipy.sparse.csr_matrix(array if array.dtype.char in "fd" else array.astype(float))
-    return array if is_sparse(array) else upload(array) if library_of(array) == "numpy" else cupy.asarray(array)
+            raise ValueError(
+                f"X has {array.nnz} entries, and a CuPy sparse matrix holds fewer than 2³¹."
+            )
+        return cupyx.scipy.sparse.csr_matrix(
+            array if array.dtype.char in "fd" else array.astype(float)
+        )
+    return (
+        array
+        if is_sparse(array)
+        else upload(array)
+        if library_of(array) == "numpy"
+        else cupy.asarray(array)
+    )
 
 
 def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:

@@ -95,7 +95,16 @@ def two_pass(spec: Spec, shared_bytes: int) -> TwoPass:
     slots = 64 if spec.slots <= 64 else 128
     depth = 64 if shared_bytes >= 200_000 else 32
     apart = spec.loss.couples_outputs and spec.group > slots
-    return TwoPass(round_up(spec.n, 128), round_up(spec.slots, slots), 2, slots=slots, depth=depth, apart=apart, back_slots=slots, back_depth=depth)
+    return TwoPass(
+        round_up(spec.n, 128),
+        round_up(spec.slots, slots),
+        2,
+        slots=slots,
+        depth=depth,
+        apart=apart,
+        back_slots=slots,
+        back_depth=depth,
+    )
 
 
 def covers(spec: Spec) -> bool:

@@ -36,7 +36,9 @@ class Conveyor:
             staged = buffer[: out[span].nbytes].view(array.dtype).reshape(out[span].shape)
             rows, which = (array[at][span], None) if isinstance(at, slice) else (array, at[span])
 
-            def fill(part: slice, staged: Host = staged, rows: Host = rows, which: Any = which) -> None:
+            def fill(
+                part: slice, staged: Host = staged, rows: Host = rows, which: Any = which
+            ) -> None:
                 staged[part] = rows[part if which is None else which[part]]
 
             emptied.synchronize()
@@ -63,7 +65,10 @@ def stream_through(data: Data, selections: Iterable[slice | Host], size: int) ->
     """Each selection of at most `size` rows, on the device. The next travels while one is in use."""
     compute, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
     conveyor = Conveyor(max(part[:1].nbytes for part in data if part is not None))
-    rooms = [[None if a is None else cupy.empty((size, *a.shape[1:]), a.dtype) for a in data] for _ in range(2)]
+    rooms = [
+        [None if a is None else cupy.empty((size, *a.shape[1:]), a.dtype) for a in data]
+        for _ in range(2)
+    ]
     vacated = [compute.record(), compute.record()]
     try:
         for number, at in enumerate(selections):

@@ -15,7 +15,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.backends.rows import Data, Rows
 from adaline_xp.backends.streaming import Streamed, fits
-from adaline_xp.backends.xla.rows import JaxRows, JaxSparseRows, jax_context
+from adaline_xp.backends.xla.rows import JaxRows, JaxSparseRows, jax_context, whole_on
 from adaline_xp.errors import BackendError
 from adaline_xp.rule.gradient import Coding
 
@@ -80,6 +80,10 @@ def moved(array: Array, where: Any = None) -> Array:
         return jax.device_put(array if library_of(array) == "jax" else to_host(array), where)
 
 
+def beside(array: Array, other: Array) -> Array:
+    return moved(array, whole_on(other))
+
+
 def _free_bytes(X: Host) -> int:
     if usage := default_device().memory_stats():
         return int(usage["bytes_limit"] - usage["bytes_in_use"])
@@ -97,7 +101,9 @@ def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
         if X.is_fully_replicated and len(X.sharding.device_set) > 1:
             X = X.addressable_data(0)
         where = _on_rows(X)
-        rows = JaxRows(Data(X, *(None if a is None else moved(a, where) for a in data[1:])), coding, dtype)
+        rows = JaxRows(
+            Data(X, *(None if a is None else moved(a, where) for a in data[1:])), coding, dtype
+        )
         rows.fuses = fuses
         return rows
 
@@ -105,7 +111,9 @@ def place(data: Data, coding: Coding, dtype: np.dtype[Any]) -> Rows:
         X = data.X
         if is_sparse(X):
             default_device()
-            return JaxSparseRows(Data(*(None if a is None else to_host(a) for a in data)), coding, dtype)
+            return JaxSparseRows(
+                Data(*(None if a is None else to_host(a) for a in data)), coding, dtype
+            )
         if isinstance(X, np.ndarray) and not fits(data, lambda: _free_bytes(X)):
             return Streamed(data, _free_bytes(X), rows_of, _send)
         return rows_of(data, fuses=data.y is not None)

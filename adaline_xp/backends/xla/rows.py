@@ -39,6 +39,14 @@ def jax_context() -> Iterator[None]:
         ) from error
 
 
+def whole_on(array: Array) -> Any:
+    """The sharding that gives each device of an array a whole copy."""
+    sharding = array.sharding
+    return (
+        NamedSharding(sharding.mesh, PartitionSpec()) if len(sharding.device_set) > 1 else sharding
+    )
+
+
 def _revision(loss: Loss, n_outputs: int, dtype: np.dtype[Any]) -> object:
     """JAX knows a function by its identity, and would miss a change to a value that it refers to."""
     if loss.built_in:
@@ -59,10 +67,9 @@ class JaxRows(Rows):
     def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
         super().__init__(data, coding, dtype)
         sharding = self._anchor.sharding
-        self.mesh, self.axes, self.where = None, None, sharding
+        self.mesh, self.axes, self.where = None, None, whole_on(self._anchor)
         if len(sharding.device_set) > 1:
             self.mesh, self.axes = sharding.mesh, sharding.spec[0]
-            self.where = NamedSharding(self.mesh, PartitionSpec())
             self.scattered = f"X is sharded over {len(sharding.device_set)} devices"
         self.on_cpu = self.device.platform == "cpu"
         self.speed = Speed(5e-6, 4e-10, 5e-11) if self.on_cpu else Speed(2e-5, 3e-12, 1e-13)
@@ -78,7 +85,11 @@ class JaxRows(Rows):
     @functools.cached_property
     def _twin(self) -> Rows | None:
         """The same buffers as CuPy sees them, if the Triton kernels can be launched on them."""
-        if not (self.fuses and self.mesh is None and "cuda" in self.device.client.platform_version.lower()):
+        if not (
+            self.fuses
+            and self.mesh is None
+            and "cuda" in self.device.client.platform_version.lower()
+        ):
             return None
         if not all(map(importlib.util.find_spec, ("cupy", "triton"))):
             return None

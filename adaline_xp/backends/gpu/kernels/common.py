@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 
-
 @triton.jit
 def working(a: tl.tensor, spec: tl.constexpr) -> tl.tensor:
     return a.to(tl.float64 if spec.double else tl.float32)
@@ -22,7 +21,9 @@ def batch_span(source: tl.tuple, number: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def rows_at(source: tl.tuple, epoch: tl.tensor, position: tl.tensor, real: tl.tensor, spec: tl.constexpr) -> tl.tensor:
+def rows_at(
+    source: tl.tuple, epoch: tl.tensor, position: tl.tensor, real: tl.tensor, spec: tl.constexpr
+) -> tl.tensor:
     if spec.ordered:
         position = tl.load(source.order + epoch * source.n_rows + position, real, 0)
     return position
@@ -61,13 +62,17 @@ def outputs_at(slot: tl.tensor, spec: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def stored_targets(source: tl.tuple, row: tl.tensor, real: tl.tensor, slot: tl.tensor, spec: tl.constexpr) -> tl.tuple:
+def stored_targets(
+    source: tl.tuple, row: tl.tensor, real: tl.tensor, slot: tl.tensor, spec: tl.constexpr
+) -> tl.tuple:
     """Each row's label or targets, and its weight."""
     if spec.labelled:
         y = tl.load(source.y + row, real, 0)[:, None]
     else:
         within = (slot % spec.group)[None, :]
-        y = tl.load(source.y + row[:, None] * spec.m + within, real[:, None] & (within < spec.m), 0.0)
+        y = tl.load(
+            source.y + row[:, None] * spec.m + within, real[:, None] & (within < spec.m), 0.0
+        )
     weight = tl.load(source.weight + row, real, 0.0) if spec.weighted else 1.0
     return y, weight
 
@@ -83,7 +88,9 @@ def _reduce(name: tl.constexpr, a: tl.tensor, live: tl.tensor, group: tl.constex
 
 
 @triton.jit
-def _operate(program: tl.constexpr, at: tl.constexpr, values: tl.tuple, live: tl.tensor, group: tl.constexpr) -> tl.tensor:
+def _operate(
+    program: tl.constexpr, at: tl.constexpr, values: tl.tuple, live: tl.tensor, group: tl.constexpr
+) -> tl.tensor:
     name: tl.constexpr = program.names[at]
     if name == "constant":
         result = tl.full(values[0].shape, program.operands[at][0], values[0].dtype)
@@ -125,7 +132,9 @@ def _operate(program: tl.constexpr, at: tl.constexpr, values: tl.tuple, live: tl
 
 
 @triton.jit
-def evaluate(program: tl.constexpr, inputs: tl.tuple, live: tl.tensor, group: tl.constexpr) -> tl.tuple:
+def evaluate(
+    program: tl.constexpr, inputs: tl.tuple, live: tl.tensor, group: tl.constexpr
+) -> tl.tuple:
     """The two outputs of a program. It is unrolled as the kernel compiles."""
     values = inputs
     for at in tl.static_range(len(inputs), len(program.operands)):
@@ -134,7 +143,9 @@ def evaluate(program: tl.constexpr, inputs: tl.tuple, live: tl.tensor, group: tl
 
 
 @triton.jit
-def apply_loss(z: tl.tensor, targets: tl.tuple, real: tl.tensor, slot: tl.tensor, spec: tl.constexpr) -> tl.tuple:
+def apply_loss(
+    z: tl.tensor, targets: tl.tuple, real: tl.tensor, slot: tl.tensor, spec: tl.constexpr
+) -> tl.tuple:
     """The weighted Δ and cost of a tile of scores, and zero in its padding."""
     y, weight = targets
     if spec.labelled:

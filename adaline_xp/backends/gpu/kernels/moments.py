@@ -9,7 +9,9 @@ from adaline_xp.backends.gpu.kernels.common import stored_features
 
 
 @triton.jit
-def column_moments(source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> None:
+def column_moments(
+    source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+) -> None:
     """Each program's statistics of d = X − shift, `(programs, 6, n)`.
 
     They are Σs, Σs·d, Σs·d², the count and Σ⌊log₂|d|⌋ of the d that are not zero, and max |d|.
@@ -23,7 +25,9 @@ def column_moments(source: tl.tuple, shift: tl.tensor, out: tl.tensor, spec: tl.
     most = tl.zeros((tile.rows, tile.features), tl.float32)
     count = tl.zeros((tile.rows, tile.features), tl.int32)
     exponents = tl.zeros((tile.rows, tile.features), tl.int32)
-    for start in range(tl.program_id(1).to(tl.int64) * tile.rows, source.n_rows, tl.num_programs(1) * tile.rows):
+    for start in range(
+        tl.program_id(1).to(tl.int64) * tile.rows, source.n_rows, tl.num_programs(1) * tile.rows
+    ):
         row = start + tl.arange(0, tile.rows)[:, None]
         real = row < source.n_rows
         x = stored_features(source, row, column[None, :], real, spec)

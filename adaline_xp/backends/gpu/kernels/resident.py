@@ -17,10 +17,19 @@ from adaline_xp.backends.gpu.kernels.update import descend, pace_at, terms_at
 
 
 @triton.jit
-def _place(source: tl.tuple, epoch: tl.tensor, batch: tl.tensor, last: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> tl.tuple:
+def _place(
+    source: tl.tuple,
+    epoch: tl.tensor,
+    batch: tl.tensor,
+    last: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> tl.tuple:
     """The rows of a batch, and which of them are real."""
     position = batch * source.batch_size + tl.arange(0, tile.rows)
-    real = (tl.arange(0, tile.rows) < source.batch_size) & (position < source.n_rows) & (epoch <= last)
+    real = (
+        (tl.arange(0, tile.rows) < source.batch_size) & (position < source.n_rows) & (epoch <= last)
+    )
     return rows_at(source, epoch, position, real, spec), real
 
 
@@ -31,9 +40,19 @@ def _after(epoch: tl.tensor, batch: tl.tensor, per_epoch: tl.tensor) -> tl.tuple
 
 
 @triton.jit
-def _fetch(source: tl.tuple, model: tl.tuple, epoch: tl.tensor, batch: tl.tensor, last: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> tl.tuple:
+def _fetch(
+    source: tl.tuple,
+    model: tl.tuple,
+    epoch: tl.tensor,
+    batch: tl.tensor,
+    last: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> tl.tuple:
     row, real = _place(source, epoch, batch, last, spec, tile)
-    x = stored_features(source, row[:, None], tl.arange(0, tile.features)[None, :], real[:, None], spec)
+    x = stored_features(
+        source, row[:, None], tl.arange(0, tile.features)[None, :], real[:, None], spec
+    )
     targets = stored_targets(source, row, real, tl.arange(0, tile.slots), spec)
     return x, targets, row, real, pace_at(model, epoch, batch)
 
@@ -55,7 +74,10 @@ def resident(
     origin, inside = line * (spec.n + 1), present[:, None] & (column < spec.n)
     at = origin[:, None] + 1 + column
     w, velocity = tl.load(model.W + at, inside, 0.0), tl.load(model.velocity + at, inside, 0.0)
-    b, b_velocity = tl.load(model.W + origin, present, 0.0), tl.load(model.velocity + origin, present, 0.0)
+    b, b_velocity = (
+        tl.load(model.W + origin, present, 0.0),
+        tl.load(model.velocity + origin, present, 0.0),
+    )
     terms = terms_at(model, line[:, None], 1 + column, inside, spec)
     b_terms = terms_at(model, line, 0 * line, present, spec)
     per_epoch = tl.cdiv(source.n_rows, source.batch_size)
@@ -71,7 +93,11 @@ def resident(
         x = centred(source, x, column, spec)[:, None, :]
         z = tl.sum(x * w[None, :, :], 2) + b[None, :]
         if tile.records:
-            tl.store(scores + row[:, None] * spec.outputs + line[None, :], z, real[:, None] & present[None, :])
+            tl.store(
+                scores + row[:, None] * spec.outputs + line[None, :],
+                z,
+                real[:, None] & present[None, :],
+            )
         delta, cost = apply_loss(z, targets, real, slot, spec)
         w, velocity = descend(update, w, velocity, tl.sum(delta[:, :, None] * x, 0), terms, pace)
         b, b_velocity = descend(update, b, b_velocity, tl.sum(delta, 0), b_terms, pace)

@@ -32,7 +32,9 @@ def _scales(largest: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _store_planes(pointer: tl.tensor, pitch: tl.constexpr, scaled: tl.tensor, both: tl.constexpr) -> None:
+def _store_planes(
+    pointer: tl.tensor, pitch: tl.constexpr, scaled: tl.tensor, both: tl.constexpr
+) -> None:
     """A row's low plane follows its high one, `pitch` elements on."""
     high = scaled.to(tl.float16)
     tl.store(pointer, high)
@@ -49,13 +51,20 @@ def _rows(source: tl.tuple, offset: tl.tensor, local: tl.tensor, spec: tl.conste
 
 @triton.jit
 def split_features(
-    source: tl.tuple, offset: tl.tensor, largest: tl.tensor, planes: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+    source: tl.tuple,
+    offset: tl.tensor,
+    largest: tl.tensor,
+    planes: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
     across: tl.constexpr = tile.n // 64
     local = (tl.program_id(0) // across).to(tl.int64) * 32 + tl.arange(0, 32)
     column = (tl.program_id(0) % across * 64 + tl.arange(0, 64))[None, :]
     row, real = _rows(source, offset, local, spec)
-    x = centred(source, stored_features(source, row[:, None], column, real[:, None], spec), column, spec)
+    x = centred(
+        source, stored_features(source, row[:, None], column, real[:, None], spec), column, spec
+    )
     scale = _scales(tl.load(largest + column, column < spec.n, 1.0))[0]
     at = planes + local[:, None] * (tile.n * tile.planes) + column
     _store_planes(at, tile.n, tl.where(real[:, None], x * scale, 0.0), tile.planes == 2)
@@ -70,7 +79,14 @@ def _weights(W: tl.tensor, largest: tl.tensor, column: tl.tensor, spec: tl.const
 
 
 @triton.jit
-def split_weights(source: tl.tuple, W: tl.tensor, largest: tl.tensor, work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr) -> None:
+def split_weights(
+    source: tl.tuple,
+    W: tl.tensor,
+    largest: tl.tensor,
+    work: tl.tuple,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
     tl.store(source.counter + 1, tl.load(source.counter), tl.program_id(0) == 0)
     most = tl.zeros((64,), tl.float32)
     for first in tl.range(0, tile.n, 64, loop_unroll_factor=8):
@@ -84,7 +100,14 @@ def split_weights(source: tl.tuple, W: tl.tensor, largest: tl.tensor, work: tl.t
 
 
 @triton.jit
-def _store_delta(work: tl.tuple, number: tl.tensor, slot: tl.tensor, delta: tl.tensor, cost: tl.tensor, tile: tl.constexpr) -> None:
+def _store_delta(
+    work: tl.tuple,
+    number: tl.tensor,
+    slot: tl.tensor,
+    delta: tl.tensor,
+    cost: tl.tensor,
+    tile: tl.constexpr,
+) -> None:
     """Write the planes of Δ for a tile of rows, and its note: the scale, ΣΔ and Σcost."""
     scale, unscale = _scales(tl.max(tl.abs(delta), 0))
     local = number * tile.rows + tl.arange(0, tile.rows)
@@ -98,7 +121,13 @@ def _store_delta(work: tl.tuple, number: tl.tensor, slot: tl.tensor, delta: tl.t
 
 @triton.jit
 def forward(
-    source: tl.tuple, offset: tl.tensor, planes: tl.tensor, W: tl.tensor, work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr
+    source: tl.tuple,
+    offset: tl.tensor,
+    planes: tl.tensor,
+    W: tl.tensor,
+    work: tl.tuple,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
     """Z for a tile of rows and outputs, and Δ too unless the loss needs more outputs at once."""
     across: tl.constexpr = tile.m // tile.slots
@@ -139,7 +168,9 @@ def forward(
 
 
 @triton.jit
-def row_loss(source: tl.tuple, offset: tl.tensor, work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr) -> None:
+def row_loss(
+    source: tl.tuple, offset: tl.tensor, work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr
+) -> None:
     """Replace one model's scores in one row by Δ, with the costs beside them."""
     local = tl.program_id(0) + tl.arange(0, 1)
     slot = tl.program_id(1) * spec.group + tl.arange(0, spec.group)
@@ -150,20 +181,32 @@ def row_loss(source: tl.tuple, offset: tl.tensor, work: tl.tuple, spec: tl.const
     delta, cost = apply_loss(tl.load(at, inside, 0.0), targets, real, slot, spec)
     tl.store(at, delta, inside)
     # Only the model's total counts, so it stands in the first slot.
-    tl.store(work.z + local * (2 * tile.m) + tile.m + tl.program_id(1) * spec.group, tl.sum(cost, 1))
+    tl.store(
+        work.z + local * (2 * tile.m) + tile.m + tl.program_id(1) * spec.group, tl.sum(cost, 1)
+    )
 
 
 @triton.jit
 def split_delta(work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr) -> None:
     number, slot = tl.program_id(0), tl.program_id(1) * 64 + tl.arange(0, 64)
-    at = work.z + (number * tile.rows + tl.arange(0, tile.rows))[:, None] * (2 * tile.m) + slot[None, :]
+    at = (
+        work.z
+        + (number * tile.rows + tl.arange(0, tile.rows))[:, None] * (2 * tile.m)
+        + slot[None, :]
+    )
     cost = tl.load(at + tile.m, (slot % spec.group == 0)[None, :], 0.0)
     _store_delta(work, number, slot, tl.load(at), cost, tile)
 
 
 @triton.jit
 def backward(
-    planes: tl.tensor, work: tl.tuple, n_tiles: tl.tensor, again: tl.tensor, shares: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+    planes: tl.tensor,
+    work: tl.tuple,
+    n_tiles: tl.tensor,
+    again: tl.tensor,
+    shares: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
     """ΔᵀX for a tile of outputs and features, over this program's share of the rows."""
     across: tl.constexpr = tile.m // tile.back_slots
@@ -184,7 +227,10 @@ def backward(
         if tile.planes == 2:
             part = tl.dot(delta, tl.load(x_here + tile.n), part)
         # Tensor cores truncate as they accumulate, so the long sum is made outside them.
-        G += tl.dot(delta, x, part) * tl.load(work.notes + first // tile.rows * (3 * tile.m) + slot)[:, None]
+        G += (
+            tl.dot(delta, x, part)
+            * tl.load(work.notes + first // tile.rows * (3 * tile.m) + slot)[:, None]
+        )
     line, present = outputs_at(slot, spec)
     share = shares + (tl.program_id(1) * spec.outputs + line) * (spec.n + 2)
     unscale = _scales(tl.load(work.largest + column, column < spec.n, 1.0))[1]
@@ -193,7 +239,14 @@ def backward(
 
 
 @triton.jit
-def add_notes(work: tl.tuple, n_tiles: tl.tensor, again: tl.tensor, shares: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> None:
+def add_notes(
+    work: tl.tuple,
+    n_tiles: tl.tensor,
+    again: tl.tensor,
+    shares: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
     """Bring the bias's gradient and the cost from the tiles' notes into the shares."""
     slot, which = tl.program_id(0) * 16 + tl.arange(0, 16), tl.program_id(2)
     total = tl.zeros((32, 16), tl.float64)

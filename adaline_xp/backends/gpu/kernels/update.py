@@ -9,7 +9,9 @@ from adaline_xp.backends.gpu.kernels.common import batch_span, evaluate
 
 
 @triton.jit
-def terms_at(model: tl.tuple, line: tl.tensor, column: tl.tensor, inside: tl.tensor, spec: tl.constexpr) -> tl.tuple:
+def terms_at(
+    model: tl.tuple, line: tl.tensor, column: tl.tensor, inside: tl.tensor, spec: tl.constexpr
+) -> tl.tuple:
     """The rate, l2, l1 and momentum of some weights."""
     plane: tl.constexpr = spec.n_models * (spec.n + 1)
     at = model.terms + column
@@ -30,29 +32,50 @@ def pace_at(model: tl.tuple, epoch: tl.tensor, batch: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def descend(update: tl.constexpr, w: tl.tensor, velocity: tl.tensor, gradient: tl.tensor, terms: tl.tuple, pace: tl.tuple) -> tl.tuple:
+def descend(
+    update: tl.constexpr,
+    w: tl.tensor,
+    velocity: tl.tensor,
+    gradient: tl.tensor,
+    terms: tl.tuple,
+    pace: tl.tuple,
+) -> tl.tuple:
     return evaluate(update, (w, velocity, gradient.to(w.dtype)) + terms + pace, None, 1)
 
 
 @triton.jit
-def _total(shares: tl.tensor, n_shares: tl.tensor, cell: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> tl.tensor:
+def _total(
+    shares: tl.tensor, n_shares: tl.tensor, cell: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+) -> tl.tensor:
     size: tl.constexpr = spec.outputs * (spec.n + 2)
     total = tl.zeros((tile.shares, tile.cells), tl.float64)
     for first in range(0, n_shares, tile.shares):
         share = first + tl.arange(0, tile.shares)[:, None]
-        total += tl.load(shares + share * size + cell[None, :], (share < n_shares) & (cell < size)[None, :], 0.0)
+        total += tl.load(
+            shares + share * size + cell[None, :], (share < n_shares) & (cell < size)[None, :], 0.0
+        )
     return tl.sum(total, 0)
 
 
 @triton.jit
-def add_shares(shares: tl.tensor, n_shares: tl.tensor, total: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> None:
+def add_shares(
+    shares: tl.tensor, n_shares: tl.tensor, total: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+) -> None:
     cell = tl.program_id(0) * tile.cells + tl.arange(0, tile.cells)
-    tl.store(total + cell, _total(shares, n_shares, cell, spec, tile), cell < spec.outputs * (spec.n + 2))
+    tl.store(
+        total + cell, _total(shares, n_shares, cell, spec, tile), cell < spec.outputs * (spec.n + 2)
+    )
 
 
 @triton.jit
 def settle(
-    shares: tl.tensor, n_shares: tl.tensor, source: tl.tuple, model: tl.tuple, update: tl.constexpr, spec: tl.constexpr, tile: tl.constexpr
+    shares: tl.tensor,
+    n_shares: tl.tensor,
+    source: tl.tuple,
+    model: tl.tuple,
+    update: tl.constexpr,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
     """Finish an update: move the weights, add the cost to its epoch's, and count on."""
     number = tl.load(source.counter + 1)
@@ -65,7 +88,10 @@ def settle(
     total = _total(shares, n_shares, cell, spec, tile)
     epoch, batch, _, _ = batch_span(source, number)
     w, velocity = descend(update, w, velocity, total, terms, pace_at(model, epoch, batch))
-    is_cost, cost = (line < spec.outputs) & (column > spec.n), model.costs + epoch * spec.outputs + line
+    is_cost, cost = (
+        (line < spec.outputs) & (column > spec.n),
+        model.costs + epoch * spec.outputs + line,
+    )
     total += tl.load(cost, is_cost, 0.0)
     # Several threads may hold one cell, and all must have read it before one writes.
     tl.debug_barrier()

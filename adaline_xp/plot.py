@@ -1,0 +1,245 @@
+"""Pictures of models and studies. Each function draws on `ax`, or on new axes, and returns them.
+
+They need matplotlib, which the `plot` extra installs.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from adaline_xp._types import Host
+from adaline_xp.backends.libraries import is_sparse, to_host
+from adaline_xp.inputs import arrays, labels
+from adaline_xp.rule import losses, prediction
+from adaline_xp.rule.gradient import scores
+from adaline_xp.training.settings import choice
+from adaline_xp.training.start import Start, cold_start
+
+_POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
+
+
+def _axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _text(value: Any) -> str:
+    """A user's label, which matplotlib must not read as mathematics."""
+    return (f"{value:g}" if isinstance(value, float) else str(value)).replace("$", r"\$")
+
+
+def _finish(
+    ax: Any, x: Any, y: Any, legend: Sequence[tuple[Any, Any]] = (), title: Any = None
+) -> Any:
+    ax.set(xlabel=_text(x), ylabel=_text(y))
+    if legend:
+        box = ax.legend(
+            [handle for handle, _ in legend], ["-"] * len(legend), title=title and _text(title)
+        )
+        for text, (_, name) in zip(box.get_texts(), legend, strict=True):
+            text.set_text(_text(name))  # `legend` itself would drop a name that starts with "_".
+    return ax
+
+
+def _features(model: Any, X: Any, wanted: int) -> tuple[Host, list[str]]:
+    check_is_fitted(model)
+    if model.n_features_in_ != wanted:
+        raise ValueError(
+            f"This picture needs a model of {wanted} feature(s), not {model.n_features_in_}."
+        )
+    matrix: Any = to_host(model._features(X, reset=False))
+    names = getattr(model, "feature_names_in_", [f"feature {at}" for at in range(wanted)])
+    return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix, float), list(names)
+
+
+def _around(values: Host, margin: float, count: int) -> Host:
+    room = margin * (np.ptp(values) or 1.0)
+    return np.linspace(values.min() - room, values.max() + room, count)
+
+
+def cost_curves(models: Any, ax: Any = None) -> Any:
+    """`cost_` by epoch, for a fitted model, a list of them, or a dict from names to them."""
+    if not isinstance(models, Mapping | Sequence):
+        models = [models]
+    named = models.items() if isinstance(models, Mapping) else [(f"eta={m.eta}", m) for m in models]
+    ax, legend = _axes(ax), []
+    for name, model in named:
+        check_is_fitted(model)
+        legend.append((ax.plot(np.arange(1, len(model.cost_) + 1), model.cost_)[0], name))
+    if all(line.get_ydata().max() > 0 for line, _ in legend):
+        ax.set_yscale("log")
+    return _finish(ax, "epoch", "cost", legend)
+
+
+def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
+    """Where a classifier of two features predicts each class, and where each output says yes."""
+    from matplotlib.colors import ListedColormap
+
+    X, names = _features(model, X, 2)
+    y = to_host(labels.as_labels(y))
+    if not is_classifier(model) or y.shape != (len(X),):
+        raise ValueError("decision_regions needs a classifier, and one label for each row of X.")
+    ax, threshold = _axes(ax), model._activation().threshold
+    mesh = np.meshgrid(_around(X[:, 0], 0.08, 500), _around(X[:, 1], 0.08, 500))
+    z = scores(np, np.stack(mesh, axis=-1).reshape(-1, 2), model._weights())
+    colours = [f"C{at}" for at in range(len(model.classes_))]
+    regions = prediction.class_numbers(np, z, threshold=threshold).reshape(mesh[0].shape)
+    ax.contourf(
+        *mesh, regions, np.arange(len(colours) + 1) - 0.5, cmap=ListedColormap(colours), alpha=0.15
+    )
+    for output, colour in zip(z.T, colours[-z.shape[1] :], strict=True):
+        if output.min() < threshold < output.max():
+            ax.contour(
+                *mesh, output.reshape(regions.shape), [threshold], colors=colour, linestyles="--"
+            )
+    legend = [
+        (ax.scatter(*X[y == label].T, color=colour, **_POINTS), label)
+        for label, colour in zip(model.classes_, colours, strict=True)
+    ]
+    return _finish(ax, *names, legend)
+
+
+def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
+    """The data and the fitted curve or, with several features, the predictions against y."""
+    ax, y = _axes(ax), to_host(arrays.numeric(y, "y"))
+    predicted = to_host(model.predict(X)).reshape(y.shape)
+    if model.n_features_in_ > 1:
+        for target, guess in zip(
+            y.reshape(len(y), -1).T, predicted.reshape(len(y), -1).T, strict=True
+        ):
+            ax.scatter(target, guess, **_POINTS)
+        ax.axline((y.mean(), y.mean()), slope=1, color="0.4", linewidth=1)
+        return _finish(ax, "target", "prediction")
+    X, names = _features(model, X, 1)
+    line = _around(X, 0.05, 200)[:, None]
+    curves = model._activation().function(np, scores(np, line, model._weights()))
+    for at, target in enumerate(y.reshape(len(y), -1).T):
+        ax.scatter(X, target, color=f"C{at}", **_POINTS)
+        ax.plot(line, curves[:, at], color=f"C{at}")
+    return _finish(ax, names[0], "target")
+
+
+def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> Any:
+    """The cost over the two weights of a model, and the path that its fit takes from `start`.
+
+    The model has one output, and either one feature and an intercept or two features and none.
+    `start` may hold `coef_init` and `intercept_init`.
+    """
+    free = slice(0, 2) if model.fit_intercept else slice(1, 3)
+    matrix, names = _features(model, X, free.stop - 1)
+    if len(model._weights()) != 1:
+        raise ValueError("cost_surface needs a model with one output.")
+    walker, y = (
+        clone(model).set_params(backend="numpy", verbose=False),
+        to_host(arrays.unwrap(y, "y")),
+    )
+    problem = walker._problem(matrix, y, None)
+    settings, path = walker._settings(problem), []
+    if settings.eta is not None or start:
+        first = cold_start(settings, Start(), (1, free.stop), False, True)[0][0]
+        if start:
+            first = np.append(start.get("intercept_init", 0.0), start.get("coef_init", first[1:]))
+        path.append(first[free])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for n_iter in np.unique(np.geomspace(1, model.n_iter_, 60).round().astype(int)):
+            path.append(
+                walker.set_params(n_iter=n_iter).fit(matrix, y, **start)._weights()[0, free]
+            )
+    ax, steps = _axes(ax), np.array(path)
+    mesh = np.meshgrid(*(_around(along, 0.4, 60) for along in steps.T))
+    W = np.zeros((mesh[0].size, 1, free.stop))
+    W[:, 0, free] = np.stack(mesh, axis=-1).reshape(-1, 2)
+    with problem.rows.active():
+        cost = problem.rows.gradient(settings.loss, W, None)[1].reshape(mesh[0].shape)
+    levels = np.unique(np.quantile(cost, np.linspace(0, 1, 16) ** 1.5))
+    filled = ax.contourf(
+        *mesh, cost, levels, colors=[str(0.35 + 0.6 * at / 15) for at in range(15)]
+    )
+    ax.figure.colorbar(filled, ax=ax, label="cost", format="%.3g")
+    ax.plot(*steps.T, ".-", color="C1")
+    ax.plot(*steps[-1], "*", color="C3", markersize=12)
+    return _finish(ax, *["intercept", *(f"weight of {name}" for name in names)][free])
+
+
+def activations(
+    names: Sequence[str] = ("linear", "sigmoid", "tanh", "relu"), ax: Any = None
+) -> Any:
+    """Each activation, and its slope as a dashed line. A lone softmax output is a sigmoid."""
+    ax, z, legend = _axes(ax), np.linspace(-4, 4, 801)[:, None], []
+    for name in [names] if isinstance(names, str) else names:
+        activation = losses.ACTIVATIONS[choice("activation", name, losses.ACTIVATIONS)]
+        activation = losses.ACTIVATIONS[activation.independent or name]
+        a = activation.function(np, z)
+        (line,) = ax.plot(z, a)
+        # With an error of 1, Δ is the slope.
+        ax.plot(
+            z,
+            activation.losses["squared"].function(np, z, a - 1)[0],
+            "--",
+            color=line.get_color(),
+            linewidth=1,
+        )
+        legend.append((line, name))
+    ax.set_ylim(-1.5, 2)
+    return _finish(ax, "z", "f(z) and, dashed, f′(z)", legend)
+
+
+def _spans_decades(values: Sequence[Any]) -> bool:
+    return (
+        all(isinstance(v, Real) and float(v) > 0 for v in values)
+        and bool(values)
+        and max(values) >= 20 * min(values)
+    )
+
+
+def table(
+    rows: Sequence[Mapping[str, Any]], x: str, y: str, hue: str | None = None, ax: Any = None
+) -> Any:
+    """Column `y` of some rows against column `x`, with a line for each value of `hue`.
+
+    A line joins the means of the rows that share an x. A row with no y, such as a run that diverged,
+    is a cross at the top. An axis that spans decades is logarithmic.
+    """
+    for name, column in (("x", x), ("y", y), ("hue", hue or x)):
+        choice(name, column, list(rows[0]))
+    ax, legend = _axes(ax), []
+    numeric = all(isinstance(row[x], Real) and not isinstance(row[x], bool) for row in rows)
+    groups: dict[Any, dict[Any, list[Any]]] = {}
+    for row in sorted(rows, key=lambda row: row[x]) if numeric else rows:
+        groups.setdefault(hue and row[hue], {}).setdefault(
+            row[x] if numeric else _text(row[x]), []
+        ).append(row[y])
+    for name, points in groups.items():
+        known = {at: [v for v in values if v is not None] for at, values in points.items()}
+        (line,) = ax.plot(
+            list(known),
+            [statistics.fmean(v) if v else math.nan for v in known.values()],
+            "o-",
+            markersize=4,
+        )
+        for at, values in known.items():
+            if len(values) > 1:
+                ax.plot([at] * len(values), values, ".", color=line.get_color(), alpha=0.4)
+            if len(values) < len(points[at]):
+                height = 0.97 - 0.03 * len(legend)
+                ax.plot(
+                    [at], [height], "x", color=line.get_color(), transform=ax.get_xaxis_transform()
+                )
+        legend.append((line, name))
+    for column, set_scale in ((x, ax.set_xscale), (y, ax.set_yscale)):
+        if _spans_decades([row[column] for row in rows if row[column] is not None]):
+            set_scale("log")
+    return _finish(ax, x, y, legend if hue else (), hue)

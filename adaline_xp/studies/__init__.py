@@ -1,0 +1,1 @@
+"""Sweeps: many fits that share their data, with tidy results."""

@@ -1,0 +1,192 @@
+"""Trains the runs of a sweep: each set of rows is placed once, and like runs share their passes."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Array, Host
+from adaline_xp.backends import clock, load
+from adaline_xp.backends.libraries import is_sparse, library_of, to_host
+from adaline_xp.backends.rows import spans
+from adaline_xp.estimators.base import Adaline
+from adaline_xp.inputs import arrays
+from adaline_xp.measuring.machine import versions
+from adaline_xp.studies.grid import Run
+from adaline_xp.training import survey
+from adaline_xp.training.fit import Outcome, stacking_key, train
+from adaline_xp.training.plan import Problem
+from adaline_xp.training.settings import Settings
+from adaline_xp.training.start import Start
+
+#: Bounds the memory of a stack, and what a killed study loses.
+_MOST_OUTPUTS = 512
+
+
+class Study(NamedTuple):
+    X: Array
+    y: Array
+    order: Host | None
+    eval_set: tuple[Array, Array] | None
+
+
+class Finished(NamedTuple):
+    row: dict[str, Any]
+    model: Adaline
+
+
+def _grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> Iterable[list[Run]]:
+    groups: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups.values()
+
+
+def _take(array: Array, at: Host) -> Array:
+    if library_of(array) == "other":
+        return arrays.beside(to_host(array)[at], array)
+    return array[arrays.beside(at, array) if library_of(array) == "cupy" else at]
+
+
+def _cell(value: Any) -> Any:
+    """A value as a table and JSON hold it."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else getattr(value, "__name__", repr(value))
+
+
+class _Placed:
+    """One set of rows and targets on one backend."""
+
+    def __init__(self, X: Array, y: Array, model: Adaline) -> None:
+        start, self.template = time.perf_counter(), copy.copy(model)
+        self.problem: Problem = self.template._problem(X, y, None)
+        self.rows = rows = self.problem.rows
+        # A sparse matrix that JAX trains on, and rows that are streamed, remain the host's.
+        self.X, self.y = rows.data.X, y
+        if library_of(self.X) != "dask" and not is_sparse(self.X):
+            to_host(self.X[-1:, -1:])
+        self.transfer_seconds = time.perf_counter() - start
+        self.eigenvalue = functools.cache(self._eigenvalue)
+
+    def _eigenvalue(self, settings: Settings) -> float:
+        with self.rows.active():
+            found = survey.batch_eigenvalue(
+                self.rows, settings, None, survey.unscaled(self.rows, settings)
+            )
+            survey.require_in_range(self.rows, np.array(found))
+        return found
+
+    def curvature(self, settings: Settings, whole: bool) -> float:
+        """λ for the batches of a run, or λmax for all rows. Runs that agree on it share its passes."""
+        size = None if whole else settings.batch_size
+        kept = {
+            "batch_size": size,
+            "shuffle": size and settings.shuffle,
+            "fit_intercept": settings.fit_intercept,
+        }
+        return self.eigenvalue(Settings._make([None] * len(settings))._replace(**kept))
+
+    def prepare(self, run: Run) -> Settings:
+        """Give the run's model what the template learnt about y, and its step."""
+        learnt = {k: v for k, v in vars(self.template).items() if k not in vars(run.model)}
+        vars(run.model).update(learnt)
+        settings = run.model._settings(self.problem)
+        if "eta_rel" in run.point:
+            limit = survey.step_limit(
+                self.rows, settings, self.problem.total_weight, self.curvature(settings, False)
+            )
+            run.model.eta = run.point["eta_rel"] * limit / (2 * survey.MARGIN)
+        return run.model._settings(self.problem)
+
+    def finish(
+        self, run: Run, settings: Settings, outcome: Outcome, study: Study
+    ) -> dict[str, Any]:
+        model, rows, scores = run.model, self.rows, [None, None]
+        if not outcome.error:
+            model._adopt(outcome, self.problem, outcome.costs)
+            scores = [pair and model.score(*pair) for pair in ((self.X, self.y), study.eval_set)]
+        return {
+            "run": run.number,
+            **run.point,
+            "n_samples": rows.n_rows,
+            "status": "diverged" if outcome.error else "warned" if outcome.warning else "ok",
+            "message": str(outcome.error or outcome.warning or ""),
+            "final_cost": None if outcome.error else float(outcome.costs[-1]),
+            "train_score": scores[0],
+            "eval_score": scores[1],
+            "epochs": len(outcome.costs),
+            "eta_": outcome.eta,
+            "lambda_max": self.curvature(settings, True),
+            "backend_": rows.backend,
+            "algorithm_": outcome.algorithm,
+            "dtype": rows.dtype.name,
+            "device": "dask" if rows.device == "dask" else _device(rows.backend),
+            "versions": ", ".join(map(" ".join, versions().items())),
+            "transfer_seconds": self.transfer_seconds,
+        }
+
+    def train(self, runs: list[Run], study: Study) -> Iterator[list[Finished]]:
+        settings = {run.number: self.prepare(run) for run in runs}
+        size = max(1, _MOST_OUTPUTS // self.rows.coding.n_outputs)
+        for alike in _grouped(
+            runs, lambda run: stacking_key(settings[run.number], self.rows.n_rows) or run.number
+        ):
+            for stack in (alike[at] for at in spans(0, len(alike), size)):
+                own, start = [settings[run.number] for run in stack], time.perf_counter()
+                with clock.compile_spans() as compiled:
+                    outcomes = train(self.problem, own, [Start()] * len(stack))
+                seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
+                times = {
+                    "compile_seconds": compiling,
+                    "run_seconds": seconds - compiling,
+                    "shared_by": len(stack),
+                }
+                finished = []
+                for run, each, outcome in zip(stack, own, outcomes, strict=True):
+                    row = {
+                        key: _cell(value)
+                        for key, value in self.finish(run, each, outcome, study).items()
+                    }
+                    finished.append(
+                        Finished(
+                            row | times | {"costs": list(map(_cell, outcome.costs.tolist()))},
+                            run.model,
+                        )
+                    )
+                yield finished
+
+
+@functools.cache
+def _device(backend: str) -> str:
+    return "cpu" if backend == "array_api_strict" else str(load(backend).devices()[0])
+
+
+def train_all(runs: list[Run], study: Study) -> Iterator[list[Finished]]:
+    """The runs of each stack, as it finishes."""
+    for on_backend in _grouped(runs, lambda run: run.model.backend):
+        whole = _Placed(study.X, study.y, on_backend[0].model)
+        for alike in _grouped(on_backend, _rows_key):
+            X, y = whole.X, study.y
+            if study.order is not None and (n_samples := alike[0].point["n_samples"]) < X.shape[0]:
+                at = np.sort(study.order[:n_samples])
+                X, y = _take(X, at), _take(y, at)
+            same = X is whole.X and _rows_key(alike[0])[1:] == _rows_key(on_backend[0])[1:]
+            placed = whole if same else _Placed(X, y, alike[0].model)
+            placed.transfer_seconds += 0 if same else whole.transfer_seconds
+            yield from placed.train(alike, study)
+
+
+def _rows_key(run: Run) -> tuple[Any, ...]:
+    """What the rows, their targets and their weights depend on."""
+    return (
+        run.point.get("n_samples"),
+        run.model.activation,
+        repr(getattr(run.model, "class_weight", None)),
+    )

@@ -1,0 +1,105 @@
+"""`sweep`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from adaline_xp._types import Array
+from adaline_xp.estimators.base import Adaline
+from adaline_xp.inputs import arrays, labels
+from adaline_xp.inputs.problem import aligned, as_targets
+from adaline_xp.studies import grid as grids
+from adaline_xp.studies import journal as journals
+from adaline_xp.studies.result import SweepResult
+from adaline_xp.studies.stacks import Study, train_all
+
+
+def _checked(model: Adaline, X: Any, y: Any, reset: bool) -> tuple[Array, Array]:
+    y = labels.as_labels(y) if is_classifier(model) else as_targets(y)
+    return aligned(model._features(X, reset), y, None)[:2]
+
+
+def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
+    """Without an eval_set, scores on different rows cannot be compared, so the most rows win."""
+    first = row["n_samples"] if row["eval_score"] is None else row["eval_score"]
+    return (
+        first,
+        -np.inf if row["train_score"] is None else row["train_score"],
+        -row["final_cost"],
+        -row["run"],
+    )
+
+
+def sweep(
+    estimator: Adaline,
+    X: Any,
+    y: Any,
+    grid: Mapping[str, Any],
+    *,
+    eval_set: tuple[Any, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> SweepResult:
+    """Fit a copy of `estimator` for every combination of the lists in `grid`.
+
+    Besides the estimator's parameters, `grid` may hold `n_samples` (nested random subsets) and
+    `eta_rel` (the step, as a multiple of the safe one). Runs that differ only in step, penalty
+    strength or start share each pass over X. A run that diverges is a row with that status. With
+    `out`, rows are appended to that JSON Lines file, and the same call later resumes from it.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from adaline_xp import AdalineClassifier
+    >>> model = AdalineClassifier(activation="linear", n_iter=50)
+    >>> result = sweep(model, *load_iris(return_X_y=True), {"eta_rel": [0.1, 1, 10]})
+    >>> [row["status"] for row in result.rows], result.best_index_
+    (['ok', 'ok', 'diverged'], 1)
+    """
+    from tqdm.auto import tqdm
+
+    if not isinstance(estimator, Adaline):
+        raise ValueError(
+            f"estimator must be an AdalineClassifier or an AdalineRegressor; got {estimator!r}."
+        )
+    if not (eval_set is None or (isinstance(eval_set, tuple | list) and len(eval_set) == 2)):
+        raise ValueError("eval_set must be a pair, (X, y).")
+    lists, named = grids.listed(grid, estimator), clone(estimator)
+    with arrays.working_on(X):
+        X, y = _checked(named, X, y, True)
+        held_out = eval_set and _checked(named, *eval_set, False)
+        runs = grids.expand(lists, estimator, X.shape[0])
+        study = Study(
+            X, y, grids.draw_order(estimator, y) if "n_samples" in lists else None, held_out or None
+        )
+        journal, rows = None, {}
+        if out is not None:
+            fixed = {
+                name: [value]
+                for name, value in estimator.get_params().items()
+                if name not in lists and name != "verbose"
+            }
+            data = journals.digest_arrays([X, y, *(held_out or ())])
+            journal = journals.Journal(
+                out, data, journals.digest_settings(type(estimator).__name__, fixed | lists)
+            )
+            rows = {row["run"]: row for row in journal.resume()}
+        models = {}
+        with tqdm(total=len(runs), initial=len(rows), unit="run", delay=2, disable=None) as bar:
+            for stack in train_all([run for run in runs if run.number not in rows], study):
+                if journal:
+                    journal.append(row for row, _ in stack)
+                for row, model in stack:
+                    rows[row["run"]], models[row["run"]] = row, model
+                bar.update(len(stack))
+        sound = [row for row in rows.values() if row["status"] != "diverged"]
+        best = max(sound, key=_merit)["run"] if sound else None
+        if best is not None and best not in models:  # The file holds no weights.
+            models[best] = next(train_all([runs[best]], study))[0].model
+    if best is not None and hasattr(named, "feature_names_in_"):
+        models[best].feature_names_in_ = named.feature_names_in_
+    ordered = [rows[run.number] for run in runs]
+    costs = [np.array(row.pop("costs"), float) for row in ordered]
+    return SweepResult(ordered, costs, best, models.get(best), study.order)
