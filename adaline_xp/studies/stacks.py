@@ -139,8 +139,9 @@ class _Placed:
             runs, lambda run: stacking_key(settings[run.number], self.rows.n_rows) or run.number
         ):
             for stack in (alike[at] for at in spans(0, len(alike), size)):
-                own, start = [settings[run.number] for run in stack], time.perf_counter()
+                own = [settings[run.number] for run in stack]
                 with clock.compile_spans() as compiled:
+                    start = time.perf_counter()
                     outcomes = train(self.problem, own, [Start()] * len(stack))
                 seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
                 times = {

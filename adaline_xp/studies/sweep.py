@@ -24,6 +24,16 @@ def _checked(model: Adaline, X: Any, y: Any, reset: bool) -> tuple[Array, Array]
     return aligned(model._features(X, reset), y, None)[:2]
 
 
+def _changed(estimator: Adaline) -> dict[str, Any]:
+    """Defaults are left out, so that a release with a new parameter still resumes a study."""
+    defaults = type(estimator)(verbose=estimator.verbose).get_params()  # type: ignore[call-arg]
+    return {
+        name: value
+        for name, value in estimator.get_params().items()
+        if repr(value) != repr(defaults[name])
+    }
+
+
 def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
     """Without an eval_set, scores on different rows cannot be compared, so the most rows win."""
     first = row["n_samples"] if row["eval_score"] is None else row["eval_score"]
@@ -77,9 +87,7 @@ def sweep(
         journal, rows = None, {}
         if out is not None:
             fixed = {
-                name: [value]
-                for name, value in estimator.get_params().items()
-                if name not in lists and name != "verbose"
+                name: [value] for name, value in _changed(estimator).items() if name not in lists
             }
             data = journals.digest_arrays([X, y, *(held_out or ())])
             journal = journals.Journal(

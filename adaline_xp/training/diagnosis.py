@@ -3,18 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.backends.rows import Rows
 from adaline_xp.errors import DivergenceError
 from adaline_xp.rule import statistics
+from adaline_xp.rule.losses import Loss
 from adaline_xp.training import survey
 from adaline_xp.training.plan import Problem
 from adaline_xp.training.settings import Settings
 
 #: How far a cost may rise above both its first value and the cost of saying nothing.
 _GROWTH = 1e4
+
+
+def check_loss(loss: Loss, rows: Rows) -> None:
+    """A user's loss that returns other shapes would broadcast, and train on nonsense."""
+    if loss.built_in:
+        return
+    shape = (rows.coding.n_outputs + 2, rows.coding.n_outputs)
+    z = rows.xp.asarray(rows.put(np.full(shape, 0.5, rows.dtype)))
+    result: Any = loss.function(rows.xp, z, z)
+    shapes = [
+        getattr(part, "shape", None)
+        for part in (result if isinstance(result, tuple | list) else [result])
+    ]
+    if shapes != [shape, shape]:
+        raise ValueError(
+            f"loss must return (delta, cost), both shaped like z. For {shape} it gave {shapes}."
+        )
 
 
 def diverged_at(

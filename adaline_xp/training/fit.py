@@ -47,6 +47,7 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
     if shares_order and not isinstance(settings.random_state, int | np.integer):
         return None
     return settings._replace(
+        activation=settings.activation.function,
         eta=automatic,
         # With "auto", whether a penalty is on chooses the method.
         l1=automatic and settings.l1 > 0,
@@ -66,6 +67,7 @@ def train(
             "Use batch_size=None, or call partial_fit on one piece after another."
         )
     with rows.active():
+        diagnosis.check_loss(first.loss, rows)
         return _Fit(problem, runs, starts, online).run()
 
 
@@ -98,8 +100,11 @@ class _Fit:
         self.job = job = make_job(plan, runs, self.n_epochs)
         self.rows = rows = plan.rows if first.plain else plan.rows.tuned(job)
         self.full = job.batch_size == rows.n_rows
-        # The weights of an accelerated fit span the square of the range of the features.
-        self.dtype = np.dtype(float) if plan.accelerated else rows.dtype
+        # Automatic steps span the square of the range of the features.
+        extreme = (
+            plan.idle is not None and np.abs(np.log10(plan.rate[plan.rate > 0])).max(initial=0) > 30
+        )
+        self.dtype = np.dtype(float) if plan.accelerated or extreme else rows.dtype
         (self.centre,) = rows.put_all([None if plan.on_factor else plan.centre])
         cold, self.initial, self.generator = self._starting_weights()
         self.steps = self._steps(cold)

@@ -204,7 +204,12 @@ class FusedRows(_Compiled):
     ) -> Ran:
         n_models, m, width = state.W.shape
         threaded = job.batch_size > 1 and self._tasks(job.batch_size, n_models * m) > 1
-        if threaded or state.streak is not None or state.running is not None:
+        if (
+            threaded
+            or state.streak is not None
+            or state.running is not None
+            or state.W.dtype != self.dtype
+        ):
             return super().run(job, state, steps, centre, stretch)
         cells = _aligned((6, *self._padded(n_models * m)), self.dtype)
         planes = cells[:, : n_models * m, :width].reshape(6, n_models, m, width)
@@ -243,6 +248,8 @@ class FusedSparseRows(_Compiled, ScipyRows):
     def run(
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
     ) -> Ran:
+        if state.W.dtype != self.dtype:
+            return super().run(job, state, steps, centre, stretch)
         X, (n_models, m, width) = self.data.X, state.W.shape
         centred = np.flatnonzero([] if centre is None else centre)
         slots = np.zeros(self.n_features, np.intp)

@@ -22,11 +22,15 @@ from adaline_xp.rule.gradient import Coding
 _FILE_ALLOWANCE = 1 << 27
 
 
-def default_device() -> Any:
+def _default_sharding() -> Any:
     try:
-        return jax.device_put(0).device
+        return jax.device_put(0).sharding
     except RuntimeError as error:
         raise BackendError(f'backend="jax" has no device to run on: {error}') from error
+
+
+def default_device() -> Any:
+    return next(iter(_default_sharding().device_set))
 
 
 def devices() -> list[str]:
@@ -71,7 +75,7 @@ def _on_rows(X: Array) -> Any:
 
 def moved(array: Array, where: Any = None) -> Array:
     """The array with the sharding `where`, by default on the default device."""
-    where = where or jax.sharding.SingleDeviceSharding(default_device())
+    where = where or _default_sharding()
     if library_of(array) == "jax" and array.sharding.is_equivalent_to(where, array.ndim):
         return array
     with jax_context():

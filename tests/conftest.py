@@ -1,0 +1,60 @@
+import os
+
+import hypothesis
+import pytest
+
+from adaline_xp.backends.cpu.rows import NumpyRows
+from tests.libraries import NAMES, Library, why_missing
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MPLBACKEND", "Agg")
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-backend",
+        action="append",
+        default=[],
+        choices=NAMES,
+        help="fail, not skip, if this backend is missing",
+    )
+
+
+def _available(request, name):
+    if reason := why_missing(name):
+        required = name in request.config.getoption("--require-backend")
+        (pytest.fail if required else pytest.skip)(reason)
+    return Library(name)
+
+
+@pytest.fixture(params=NAMES)
+def library(request):
+    return _available(request, request.param)
+
+
+@pytest.fixture(params=["numpy", "jax", "cupy"])
+def backend(request):
+    """The libraries that `backend=` can name."""
+    return _available(request, request.param)
+
+
+@pytest.fixture
+def cupy(request):
+    _available(request, "cupy")
+    return __import__("cupy")
+
+
+@pytest.fixture
+def jax(request):
+    _available(request, "jax")
+    return __import__("jax")
+
+
+@pytest.fixture
+def always_compiled(monkeypatch):
+    """Small fits take the Numba loops too."""
+    monkeypatch.setattr(NumpyRows, "worth_compiling", lambda self, job: True)

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from adaline_xp import AdalineClassifier, AdalineRegressor
+from tests.reference import assert_follows_the_rule, clouds, lines
+
+da = pytest.importorskip("dask.array")
+X, y = clouds(300, 5, 3)
+WEIGHT = np.arange(300) % 3 + 0.5
+
+
+def local_cluster():
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    )
+
+
+@pytest.fixture(scope="module", params=["threads", "cluster"])
+def scheduler(request):
+    if request.param == "threads":
+        yield
+        return
+    with local_cluster() as cluster, cluster.get_client():
+        yield
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        AdalineClassifier(eta=1e-3, n_iter=4, momentum=0.5, penalty="elasticnet"),
+        AdalineClassifier(n_iter=4, tol=None, class_weight="balanced", activation="softmax"),
+        AdalineRegressor(penalty="l2", alpha=0.1),
+    ],
+    ids=str,
+)
+def test_chunks_of_any_kind_give_the_local_fit(scheduler, model):
+    keep = da.from_array(np.arange(300) >= 70, 60)  # The sizes become unknown, and one is zero.
+    lazy, labels = da.from_array(X, (60, 2))[keep], da.from_array(y[70:], 47)
+    local = clone(model).fit(X[70:], y[70:], WEIGHT[70:])
+    model.fit(lazy, labels, WEIGHT[70:])
+    assert_allclose(model.cost_[:4], local.cost_[:4], rtol=1e-11)
+    assert_allclose(model.coef_, local.coef_, atol=1e-10)
+    assert_allclose(model.predict(lazy).compute(), local.predict(X[70:]), atol=1e-10)
+    assert model.score(lazy, labels) == pytest.approx(local.score(X[70:], y[70:]))
+
+
+def test_nan_in_a_chunk(scheduler):
+    with pytest.raises(ValueError, match="X contains NaN"):
+        AdalineClassifier(eta=1e-3, n_iter=2).fit(
+            da.from_array(np.where(X == X[200, 1], np.nan, X), 100), y
+        )
+
+
+def test_chunks_run_on_a_named_backend(backend):
+    model = AdalineClassifier(eta=1e-3, n_iter=3, backend=backend.name).fit(
+        da.from_array(X, (100, 5)), y
+    )
+    assert model.backend_ == backend.name
+    assert_follows_the_rule(model, X, y)
+
+
+def test_cupy_chunks(cupy):
+    lazy = da.from_array(cupy.asarray(X), (100, 5), asarray=False)
+    model = AdalineClassifier(eta=1e-3, n_iter=3).fit(
+        lazy, da.from_array(cupy.asarray(y), 100, asarray=False)
+    )
+    assert (model.backend_, model.algorithm_) == ("cupy", "fused")
+    assert_follows_the_rule(model, X, y)
+    assert_array_equal(model.predict(lazy).compute().get(), model.predict(X))
+
+
+def counted(array, reads):
+    return da.from_array(array, (-1, -1), name=False).map_blocks(
+        lambda chunk: reads.append(1) or chunk, meta=array
+    )
+
+
+def test_predict_is_lazy():
+    reads, names = [], np.array(["a", "b", "c"])[y]
+    model = AdalineClassifier().fit(da.from_array(X, 100), da.from_array(names, 100))
+    predicted, probabilities = (
+        model.predict(counted(X, reads)),
+        model.predict_proba(counted(X, reads)),
+    )
+    assert (reads, predicted.shape, probabilities.shape) == ([], (300,), (300, 3))
+    assert_array_equal(predicted.compute(scheduler="sync"), model.predict(X), strict=True)
+    assert_allclose(probabilities.compute(scheduler="sync"), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("eta", [1e-3, "auto"])
+def test_a_linear_fit_makes_a_few_passes(eta):
+    (data, targets), reads = lines(300, 5, 2), []
+    with __import__("dask").config.set(scheduler="sync"):
+        model = AdalineRegressor(eta=eta, n_iter=500, tol=None).fit(counted(data, reads), targets)
+    assert (model.n_iter_, model.algorithm_) == (500, "factor")
+    assert 1 <= len(reads) <= 4
+
+
+def test_batches_are_refused():
+    with pytest.raises(ValueError, match=r"one order.*Dask"):
+        AdalineClassifier(batch_size=1).fit(da.from_array(X, 100), y)
+
+
+def test_a_worker_dies_in_mid_fit(monkeypatch):
+    import os
+    import signal
+
+    from adaline_xp.backends.dask import DaskRows
+
+    gradient, calls = DaskRows.gradient, []
+
+    def gradient_after_a_death(rows, *arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            holder = client.who_has(rows.columns[0][:1]).popitem()[1][0]
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        return gradient(rows, *arguments)
+
+    monkeypatch.setattr(DaskRows, "gradient", gradient_after_a_death)
+    with local_cluster() as cluster, cluster.get_client() as client:
+        model = AdalineClassifier(eta=1e-3, n_iter=6).fit(da.from_array(X, (50, 5)) * 1, y)
+    assert len(calls) == 6
+    assert_follows_the_rule(model, X, y)

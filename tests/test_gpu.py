@@ -1,0 +1,171 @@
+"""What only a GPU can show."""
+
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from adaline_xp import AdalineClassifier, AdalineRegressor, KernelWarning
+from adaline_xp.datasets import make_multiclass
+from tests.processes import run_python
+from tests.reference import assert_follows_the_rule, assert_same_costs, clouds, lines
+
+
+@pytest.mark.parametrize("n", [8, 200])
+@pytest.mark.parametrize("algorithm", ["auto", "plain"])
+def test_float32_keeps_its_low_bits(backend, algorithm, n):
+    X = backend.put(np.eye(n, dtype="float32") * np.float32(1 + 2**-12))
+    model = AdalineRegressor(eta=1.0, n_iter=1, fit_intercept=False, algorithm=algorithm)
+    model.fit(X, np.eye(n), coef_init=np.zeros((n, n)))
+    assert_array_equal(model.coef_, np.eye(n) * (1 + 2**-12))
+    assert_array_equal(
+        backend.get(model.predict(backend.put(np.eye(n, dtype="float32")))), model.coef_
+    )
+    assert_allclose(
+        model.fit(X, np.zeros((n, n)), coef_init=np.eye(n)).cost_,
+        n * (1 + 2**-12) ** 2 / 2,
+        rtol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("n_classes", [5, 70])
+@pytest.mark.parametrize("view", ["Fortran", "offset", "strided", "reversed", "narrower"])
+def test_views(cupy, view, n_classes):
+    wide, y = clouds(500, 128, n_classes, "float32")
+    held = cupy.asarray(wide, order="F" if view == "Fortran" else "C")
+    at = {
+        "offset": np.s_[:, 1:65],
+        "strided": np.s_[:, ::2],
+        "reversed": np.s_[::-1, :64],
+        "narrower": np.s_[:, :62],
+    }.get(view, np.s_[:, :64])
+    model = AdalineClassifier(eta=1e-3, n_iter=4).fit(held[at], y)
+    assert model.algorithm_ == "fused"
+    assert_follows_the_rule(model, wide[at], y)
+
+
+def test_outliers_are_not_blurred_by_the_split(cupy):
+    X, Y = lines(2000, 200, 80, "float32")
+    X[0, 0], weight = 1e12, np.arange(2000) > 0
+    model = AdalineRegressor(eta=1e-4, n_iter=4).fit(cupy.asarray(X), Y, weight)
+    assert_follows_the_rule(model, X, Y, weight)
+
+
+def test_targets_of_very_different_size(cupy):
+    X, Y = lines(2000, 200, 80, "float32")
+    sizes, zero = np.geomspace(1e-15, 1e15, 80).astype("float32"), np.zeros((80, 200))
+    model = AdalineRegressor(eta=1e-4, n_iter=4)
+    scaled = model.fit(cupy.asarray(X), Y * sizes, coef_init=zero).coef_ / sizes[:, None]
+    assert model.algorithm_ == "fused"
+    assert_allclose(scaled, model.fit(X, Y, coef_init=zero).coef_, atol=1e-5)
+
+
+def test_per_sample_takes_the_block_form(cupy):
+    X, Y = lines(20_000, 30, 3, "float32")
+    model = AdalineRegressor(eta=0.005, n_iter=2, batch_size=1, penalty="l2").fit(
+        cupy.asarray(X), Y
+    )
+    assert model.algorithm_ == "block"
+    assert_follows_the_rule(model, X, Y)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 20}])
+def test_the_current_stream_is_used(cupy, options):
+    X, y = clouds(4000, 200, 10, "float32")
+    model = AdalineClassifier(eta=1e-4, n_iter=3, **options)
+    model.fit(cupy.asarray(X), y)
+    with cupy.cuda.Stream(non_blocking=True):
+        source, late, busy = (
+            cupy.asarray(X),
+            cupy.zeros(X.shape, "float32"),
+            cupy.ones((8192, 8192)),
+        )
+        labels = cupy.asarray(y)
+        busy @ busy
+        late[...] = source
+        assert_follows_the_rule(model.fit(late, labels), X, y)
+
+
+@pytest.mark.parametrize("n_classes", [3, 70])
+def test_more_than_two_to_the_31_elements(cupy, n_classes):
+    X, y = make_multiclass(1 << 14, 256, n_classes, backend="cupy")
+    X, copies = X.astype("float16"), 513
+    model = AdalineClassifier(eta=0.5, reduction="mean", n_iter=2)
+    # Only the rows past 2³¹ carry weight, so an offset that wrapped round would show.
+    big, weight = cupy.zeros((copies << 14, 256), "float16"), cupy.zeros(copies << 14, "float32")
+    big[-len(X) :], weight[-len(X) :] = X, 1
+    found = model.fit(big, cupy.tile(y, copies), weight).cost_
+    assert_array_equal(model.predict(big)[-len(X) :].get(), model.predict(X).get())
+    assert_same_costs(found, model.fit(X, y).cost_, "float32")
+
+
+def test_sparse_matrices(cupy):
+    import cupyx.scipy.sparse
+
+    X, y = clouds(300, 20, 3)
+    X[np.abs(X) < 1] = 0
+    held = cupyx.scipy.sparse.csc_matrix(scipy.sparse.csc_matrix(X))
+    model = AdalineClassifier(eta=0.01, n_iter=4).fit(held, y)
+    assert_follows_the_rule(model, X, y)
+    assert_array_equal(model.predict(held).get(), model.predict(X))
+
+
+@pytest.fixture
+def small_gpu(cupy):
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(pool.used_bytes() + (96 << 20))
+    yield pool
+    pool.set_limit(0)
+
+
+@pytest.mark.parametrize(
+    "options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000}, {"tol": None}], ids=str
+)
+def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
+    X, y = make_multiclass(600_000, 64, 4)
+    streamed, local = (
+        AdalineClassifier(n_iter=3, backend=name, **options).fit(X, y) for name in ("cupy", "numpy")
+    )
+    assert (streamed.backend_, streamed.algorithm_) == ("cupy", "fused")
+    assert_same_costs(streamed.cost_, local.cost_, "float32")
+
+
+def test_too_little_memory(cupy, small_gpu):
+    X = cupy.zeros((23 << 20, 1), "float32")
+    with pytest.raises(MemoryError, match="too little free memory"):
+        AdalineRegressor(eta=0.1).fit(X, np.zeros(len(X)))
+
+
+@pytest.mark.parametrize("fault", ["no Triton", "no build", "wrong result"])
+def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
+    from adaline_xp.backends.gpu import device, fused
+
+    monkeypatch.setattr(fused, "_checked", set())
+    if fault == "no Triton":
+        monkeypatch.setitem(sys.modules, device.__name__, None)
+    else:
+        monkeypatch.setattr(
+            device.Gpu, "bind", (lambda *_: 1 / 0) if fault == "no build" else lambda *_: int
+        )
+    X, y = clouds(2000, 20, 3)
+    with pytest.warns(
+        KernelWarning,
+        match={"no Triton": "Triton", "no build": "division", "wrong result": "off by"}[fault],
+    ):
+        model = AdalineClassifier(eta=1e-4, n_iter=4, backend="cupy").fit(X, y)
+    assert (model.backend_, model.algorithm_) == ("cupy", "plain")
+    assert_follows_the_rule(model, X, y)
+
+
+def test_a_hidden_gpu_gets_a_clear_error(cupy):
+    code = """
+        import adaline_xp
+        try:
+            adaline_xp.AdalineRegressor(backend="cupy").fit([[0], [1]], [0, 1])
+        except adaline_xp.BackendError as error:
+            print(error)
+    """
+    assert "found no usable GPU" in run_python(code, CUDA_VISIBLE_DEVICES="")

@@ -1,0 +1,91 @@
+"""JAX's settings, its compilations, and rows sharded over devices and processes."""
+
+import json
+import socket
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp.backends import clock
+from tests.processes import output_of, run_python, start_python
+from tests.reference import clouds
+
+X, y = clouds(240, 5, 3)
+MODELS = [
+    AdalineClassifier(eta=1e-3, n_iter=5),
+    AdalineClassifier(n_iter=5, tol=None),
+    AdalineRegressor(n_iter=5, tol=None, penalty="l2"),
+]
+
+
+def test_float64_leaves_the_users_settings_alone(jax):
+    model = AdalineClassifier(eta=0.01, n_iter=3, backend="jax").fit(X, y)
+    assert model.coef_.dtype == np.float64
+    assert jax.numpy.zeros(1).dtype == np.float32
+    assert jax.config.jax_default_matmul_precision is None
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 7, "momentum": 0.5, "penalty": "l1"}])
+def test_a_new_step_or_new_data_compiles_nothing(jax, options):
+    model = AdalineClassifier(eta=0.01, n_iter=4, backend="jax", algorithm="plain", **options)
+    with clock.compile_spans() as first:
+        model.fit(X[:111], y[:111])
+    with clock.compile_spans() as second:
+        model.set_params(eta=0.02, alpha=0.1, random_state=5).fit(X[1:112], y[1:112])
+    assert first
+    assert not second
+
+
+SHARDED = """
+    import json, sys, jax, numpy as np
+    if len(sys.argv) > 1:
+        address = sys.argv[1]
+        jax.distributed.initialize(address, 2, int(sys.argv[2]), coordinator_bind_address=address, cluster_detection_method="deactivate")
+    from jax.sharding import NamedSharding, PartitionSpec
+    from adaline_xp.backends.libraries import to_host
+    from adaline_xp.backends.xla import programs
+    from tests.test_jax import MODELS, X, y
+
+    mesh = jax.make_mesh((4,), ("rows",))
+    with jax.enable_x64(True):
+        data, labels = (jax.make_array_from_callback(a.shape, NamedSharding(mesh, PartitionSpec("rows")), a.__getitem__) for a in (X, y))
+    run, texts = programs.run, []
+    programs.run = lambda *given: texts.append(run.lower(*given).compile().as_text()) or run(*given)
+    costs = [model.fit(data, labels, np.arange(240) % 3).cost_.tolist() for model in MODELS]
+    assert "all-reduce" in texts[0] and not any("all-gather" in text for text in texts)
+    predicted = MODELS[0].predict(data)
+    assert len(predicted.sharding.device_set) == 4 and not predicted.is_fully_replicated
+    assert MODELS[0].score(data, labels) == MODELS[0].score(X, y)
+    try:
+        MODELS[0].set_params(batch_size=1).fit(data, labels)
+    except ValueError as error:
+        print(json.dumps([costs, str(error)]))
+"""
+
+
+def assert_trained_where_it_lies(output):
+    costs, refusal = json.loads(output.splitlines()[-1])
+    for model, found in zip(MODELS, costs, strict=True):
+        assert_allclose(found, model.fit(X, y, np.arange(240) % 3).cost_, rtol=1e-11)
+    assert "sharded over 4 devices" in refusal
+
+
+def test_four_devices(jax):
+    assert_trained_where_it_lies(run_python(SHARDED, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
+
+
+def test_two_processes(jax):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    processes = [
+        start_python(SHARDED, address, rank, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+        for rank in (0, 1)
+    ]
+    try:
+        for process in processes:
+            assert_trained_where_it_lies(output_of(process))
+    finally:
+        for process in processes:
+            process.kill()

@@ -1,0 +1,186 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
+from adaline_xp.studies import stacks
+from tests.reference import assert_same_costs, clouds, huber, lines
+
+X, y = clouds(200, 5, 3)
+MODEL, GRID = (
+    AdalineClassifier(activation="linear", n_iter=6),
+    {"n_samples": [50, 200], "eta": [1e-3, 2e-3, 9.0]},
+)
+
+
+def assert_equals_separate_fits(result, model, grid, X, y):
+    for row, costs in zip(result.rows, result.costs, strict=True):
+        at = result.subset(row["n_samples"]) if "n_samples" in grid else slice(None)
+        alone = (
+            clone(model)
+            .set_params(**{key: row[key] for key in grid if key != "n_samples"})
+            .fit(X[at], y[at])
+        )
+        assert_same_costs(costs, alone.cost_, alone.coef_.dtype)
+        assert row["train_score"] == pytest.approx(alone.score(X[at], y[at]))
+
+
+@pytest.mark.parametrize(
+    ("options", "grid", "shared_by"),
+    [
+        ({"activation": "softmax"}, {"eta": [1e-3, 3e-3], "random_state": [0, 1]}, 4),
+        ({"batch_size": 9, "penalty": "elasticnet"}, {"eta": [0.01, 0.02], "alpha": [0, 0.1]}, 4),
+        ({"batch_size": 9, "eta": 0.01}, {"random_state": [0, 1]}, 1),
+        ({"eta": 1e-3}, {"activation": ["tanh", "sigmoid"], "n_samples": [7, 100]}, 1),
+        ({"tol": 0.2, "n_iter": 200, "penalty": "l2"}, {"alpha": [0.01, 1.0]}, 2),
+    ],
+    ids=str,
+)
+def test_each_run_equals_its_own_fit(library, always_compiled, options, grid, shared_by):
+    model = AdalineClassifier(**{"n_iter": 5} | options)
+    result = sweep(model, library.put(X), library.put(y), grid)
+    assert {row["shared_by"] for row in result.rows} == {shared_by}
+    assert_equals_separate_fits(result, model, grid, X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 30])
+def test_a_run_that_diverges_harms_no_other(backend, n_classes):
+    data, labels = clouds(3000, 200, n_classes, "float32")
+    model = AdalineClassifier(activation="relu", n_iter=20, backend=backend.name)
+    result = sweep(model.set_params(activation="linear"), data, labels, {"eta": [1e-5, 1e6, 1e-4]})
+    assert [row["status"] for row in result.rows] == ["ok", "diverged", "ok"]
+    assert result.rows[1]["final_cost"] is None
+    assert_same_costs(
+        result.costs[2], model.set_params(eta=1e-4).fit(data, labels).cost_, "float32"
+    )
+
+
+def test_the_frame(backend):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    grid = {"backend": ["numpy", backend.name], "eta_rel": [0.01, 1, 2.5]}
+    result = sweep(
+        clone(MODEL).set_params(n_iter=99),
+        frame[:150],
+        y[:150],
+        grid,
+        eval_set=(frame[150:], y[150:]),
+    )
+    table, A = result.to_frame(), np.column_stack([np.ones(150), X[:150]])
+    assert list(table.status) == ["ok", "ok", "diverged"] * 2
+    assert list(table.backend_) == list(table.backend)
+    assert_allclose(table.lambda_max, np.linalg.eigvalsh(A.T @ A)[-1], rtol=0.01)
+    assert_allclose(table.eta_, table.eta_rel / (1.05 * table.lambda_max))
+    assert (table[["transfer_seconds", "compile_seconds", "run_seconds"]] >= 0).all(axis=None)
+    assert (
+        result.best_estimator_.score(frame[150:], y[150:])
+        == table.eval_score.max()
+        == table.eval_score[result.best_index_]
+    )
+    assert list(result.best_estimator_.feature_names_in_) == list("abcde")
+
+
+def test_compile_time_is_told_apart(backend, always_compiled):
+    def loss(xp, z, y):
+        return huber(xp, z * 1.0625, y)
+
+    first, second = (
+        sweep(AdalineRegressor(loss=loss, n_iter=2), backend.put(X), y, {"eta": [1e-4]}).rows[0]
+        for _ in range(2)
+    )
+    assert first["compile_seconds"] > second["compile_seconds"]
+
+
+def test_subsets_are_nested_and_hold_every_class():
+    rare = np.where(np.arange(200) == 123, 7, y)
+    result = sweep(MODEL, scipy.sparse.csr_array(X), rare, {"n_samples": [4, 20], "eta": [1e-3]})
+    assert set(result.subset(4)) < set(result.subset(20))
+    assert set(rare[result.subset(4)]) == {0, 1, 2, 7}
+    assert result.best_index_ == 1
+
+
+def test_a_ridge_path():
+    (data, targets), grid = lines(300, 4, 2), {"alpha": [1e-3, 1.0, 100.0]}
+    model = AdalineRegressor(penalty="l2")
+    result = sweep(model, data, targets, grid)
+    assert_allclose(
+        result.best_estimator_.coef_, clone(model).set_params(alpha=1e-3).fit(data, targets).coef_
+    )
+    assert [row["shared_by"] for row in result.rows] == [3] * 3
+
+
+@pytest.mark.parametrize(("kept", "trained"), [(0.02, 6), (3, 3), (4.5, 2), (6, 0)])
+def test_a_killed_study_resumes(tmp_path, monkeypatch, kept, trained):
+    whole = sweep(MODEL, X, y, GRID, out=(path := tmp_path / "study.jsonl"))
+    rows = [*path.read_text().splitlines(True), ""]
+    path.write_text("".join(rows[: int(kept)]) + rows[int(kept)][: int(kept % 1 * 400)])
+    resumed = sweep(MODEL, X, y, GRID, out=path)
+    again = path.read_text().splitlines(True)
+    assert len(set(again) - set(rows)) == trained
+    assert sorted(json.loads(line)["run"] for line in again) == list(range(6))
+    assert [row["status"] for row in resumed.rows] == [row["status"] for row in whole.rows]
+    assert_allclose(resumed.costs[4], whole.costs[4], rtol=1e-13)
+    assert_allclose(resumed.best_estimator_.coef_, whole.best_estimator_.coef_, atol=1e-14)
+
+
+def test_a_file_of_format_1_resumes(tmp_path, monkeypatch):
+    path = shutil.copy(Path(__file__).parent / "files" / "sweep-1.jsonl", tmp_path)
+    data = np.arange(24.0).reshape(8, 3) % 5
+    result = sweep(
+        AdalineRegressor(n_iter=3), data, np.arange(8.0), {"eta": [0.001, 0.002]}, out=path
+    )
+    assert [row["run_seconds"] for row in result.rows] == [
+        json.loads(line)["run_seconds"] for line in Path(path).read_text().splitlines()
+    ]
+    assert len(Path(path).read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": X + np.eye(200, 5) * 1e-9}, "other data"),
+        ({"y": y[::-1]}, "other data"),
+        ({"eval_set": (X, y)}, "other data"),
+        ({"grid": {"eta": [1e-3]}}, "other settings"),
+        ({"estimator": clone(MODEL).set_params(schedule=lambda t: 1 / t**2)}, "other settings"),
+    ],
+)
+def test_another_study_is_refused(tmp_path, change, message):
+    model = clone(MODEL).set_params(schedule=lambda t: 1 / t)
+    call = {"estimator": model, "X": X, "y": y, "grid": GRID, "out": tmp_path / "study.jsonl"}
+    sweep(**call)
+    before = call["out"].read_bytes()
+    with pytest.raises(ValueError, match=message):
+        sweep(**call | change)
+    assert call["out"].read_bytes() == before
+
+
+@pytest.mark.parametrize("text", ["my notes", "my notes\n", '{"a": 1}\n'])
+def test_another_file_is_left_alone(tmp_path, text):
+    (path := tmp_path / "notes").write_text(text)
+    with pytest.raises(ValueError, match="row of a sweep"):
+        sweep(MODEL, X, y, GRID, out=path)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"rate": [1]}, "'rate'"),
+        ({"eta": 0.1}, "must be a list"),
+        ({"eta": [0.1, -1]}, "eta must be"),
+        ({"eta": [0.1], "eta_rel": [1]}, "not both"),
+        ({"n_samples": [201]}, "more than the 200"),
+        ({"eta_rel": [1], "loss": ["perceptron"]}, "safe step"),
+    ],
+)
+def test_a_bad_grid_fails_before_any_training(monkeypatch, grid, message):
+    monkeypatch.setattr(stacks, "train", None)
+    with pytest.raises(ValueError, match=message):
+        sweep(MODEL, X, y, grid)
