@@ -24,7 +24,7 @@ Fit = Callable[[float, int], tuple[Host, Host]]
 Peer = Callable[[Array, Array, Array], Fit]
 
 
-def _epoch(
+def step(
     xp: Namespace, X: Array, Y: Array, W: Array, b: Array, eta: Any, product: Any = operator.matmul
 ) -> tuple[Array, Array, Array]:
     delta, cost = sigmoid_squared(xp, product(X, W.T) + b, Y)
@@ -38,9 +38,9 @@ def _result(W: Array, b: Array, costs: Array) -> tuple[Host, Host]:
 def _loop(xp: Namespace, epoch: Callable[..., Any], X: Array, Y: Array, start: Array) -> Fit:
     def fit(eta: float, n_epochs: int) -> tuple[Host, Host]:
         W, b, costs = start[:, 1:] * 1, start[:, 0] * 1, []
-        step = xp.asarray(eta, dtype=W.dtype, device=W.device)
+        rate = xp.asarray(eta, dtype=W.dtype, device=W.device)
         for _ in range(n_epochs):
-            W, b, cost = epoch(X, Y, W, b, step)
+            W, b, cost = epoch(X, Y, W, b, rate)
             costs.append(cost)
         return _result(W, b, xp.stack(costs))
 
@@ -49,14 +49,14 @@ def _loop(xp: Namespace, epoch: Callable[..., Any], X: Array, Y: Array, start: A
 
 def eager(X: Array, Y: Array, start: Array) -> Fit:
     xp = array_namespace(X)
-    return _loop(xp, functools.partial(_epoch, xp), X, Y, start)
+    return _loop(xp, functools.partial(step, xp), X, Y, start)
 
 
 def torch_compile(X: Array, Y: Array, start: Array) -> Fit:
     import torch
 
     torch.compiler.reset()
-    epoch = torch.compile(functools.partial(_epoch, torch), dynamic=False)
+    epoch = torch.compile(functools.partial(step, torch), dynamic=False)
     return _loop(torch, epoch, *map(torch.from_dlpack, (X, Y, start)))
 
 
@@ -69,7 +69,7 @@ def jax_scan(X: Array, Y: Array, start: Array, precision: str = "highest") -> Fi
     @functools.partial(jax.jit, static_argnums=4)
     def scan(X: Array, Y: Array, start: Array, eta: Array, n_epochs: int) -> Any:
         def body(weights: tuple[Array, Array], _: None) -> Any:
-            W, b, cost = _epoch(jnp, X, Y, *weights, eta, product)
+            W, b, cost = step(jnp, X, Y, *weights, eta, product)
             return (W, b), cost
 
         weights, costs = jax.lax.scan(body, (start[:, 1:], start[:, 0]), length=n_epochs)

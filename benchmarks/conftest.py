@@ -1,0 +1,78 @@
+"""`race` times one contestant in a case. The summary sets ours beside the fastest fair peer."""
+
+import gc
+import math
+import os
+import sys
+import warnings
+
+import pytest
+
+from adaline_xp.backends import BACKENDS
+from adaline_xp.measuring import report
+from adaline_xp.measuring.ceilings import seconds
+from adaline_xp.measuring.machine import survey_backends
+from adaline_xp.measuring.throughput import OURS
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+#: For each case and contestant: seconds, whether it is accurate enough to count, and a remark.
+RESULTS = {}
+_ROUND_SECONDS = 0.05
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def backend(request):
+    working, broken = survey_backends()
+    if request.param not in working:
+        pytest.skip(broken[request.param])
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _tidy():
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        yield
+    gc.collect()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+class Race:
+    def __init__(self, benchmark):
+        self.benchmark = benchmark
+
+    def median(self, call, rounds, iterations=1):
+        self.benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+        return self.benchmark.stats.stats.median
+
+    def record(self, case, who, time, fair=True, remark=""):
+        self.benchmark.group = case
+        self.benchmark.extra_info.update(fair=fair, remark=remark)
+        RESULTS.setdefault(case, {})[who] = time, fair, remark
+
+    def __call__(self, case, who, call, remark=lambda result: ""):
+        """Time a call that waits for its device, after a warm-up. Gives its result."""
+        self.benchmark.group, results = case, []
+        once = seconds(lambda: results.append(call()))
+        once = once if once > 2 else seconds(call)
+        time = self.median(call, 3 if once > 0.5 else 7, math.ceil(_ROUND_SECONDS / once))
+        self.record(case, who, time, remark=remark(results[0]))
+        return results[0]
+
+
+@pytest.fixture
+def race(benchmark):
+    return Race(benchmark)
+
+
+def pytest_terminal_summary(terminalreporter):
+    lines = [["case", "contestant", "remark", "ms", "ours is faster by"]]
+    for case, entries in RESULTS.items():
+        ours = min(
+            (time for who, (time, *_) in entries.items() if who.startswith(OURS)), default=math.nan
+        )
+        for who, (time, fair, remark) in sorted(entries.items(), key=lambda entry: entry[1][0]):
+            ratio = "" if time == ours else f"{time / ours:.2f}×" if fair else "(less accurate)"
+            lines.append([case, who, remark, f"{time * 1e3:.4g}", ratio])
+    terminalreporter.write_line(report.aligned(lines, 3))
+    terminalreporter.write_line(report.hardware_lines(list(survey_backends()[0])))
