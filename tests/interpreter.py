@@ -7,9 +7,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
-from adaline_xp.backends.cpu.rows import NumpyRows
 from adaline_xp.backends.gpu import compiler
-from adaline_xp.backends.gpu.fused import Fused
 
 
 def _splat(kind, scalar):
@@ -59,7 +57,3 @@ class Interpreter:
     def repeat(self, launches, count):
         for launch in [*launches] * count:
             launch()
-
-
-class InterpretedRows(Fused, NumpyRows):
-    gpu = Interpreter()

@@ -6,7 +6,7 @@ from sklearn.base import clone
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from tests.reference import assert_follows_the_rule, clouds, lines
 
-da = pytest.importorskip("dask.array")
+dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 X, y = clouds(300, 5, 3)
 WEIGHT = np.arange(300) % 3 + 0.5
 
@@ -94,7 +94,7 @@ def test_predict_is_lazy():
 @pytest.mark.parametrize("eta", [1e-3, "auto"])
 def test_a_linear_fit_makes_a_few_passes(eta):
     (data, targets), reads = lines(300, 5, 2), []
-    with __import__("dask").config.set(scheduler="sync"):
+    with dask.config.set(scheduler="sync"):
         model = AdalineRegressor(eta=eta, n_iter=500, tol=None).fit(counted(data, reads), targets)
     assert (model.n_iter_, model.algorithm_) == (500, "factor")
     assert 1 <= len(reads) <= 4

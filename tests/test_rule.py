@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaline_xp.backends.tracing import loss_program
+from adaline_xp.backends.traced import loss_program
 from adaline_xp.rule import blocks
 from adaline_xp.rule.gradient import Block, column_sums, gradient
 from adaline_xp.rule.losses import ACTIVATIONS, Loss

@@ -6,14 +6,10 @@ Python branches freely. The record is also an exact cache key: an edited functio
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
-
-from adaline_xp.rule.losses import Loss, LossFunction
-from adaline_xp.rule.update import Steps, descend
 
 REDUCTIONS = ("sum", "max")
 _LOGICAL = ("less", "less_equal", "equal", "and", "or", "not")
@@ -229,7 +225,7 @@ class Tracer:
     def ones_like(self, x: Symbol) -> Symbol:
         return self.full_like(x, 1)
 
-    def astype(self, x: Any, dtype: Any) -> Symbol:
+    def astype(self, x: Any, dtype: Any, copy: bool = True) -> Symbol:
         if dtype is not Symbol.dtype:
             raise TypeError("xp.astype supports only the dtype of z")
         return self.real(x)
@@ -238,34 +234,11 @@ class Tracer:
         return self.astype(x, dtype)
 
 
-def trace(function: Callable[..., Sequence[Any]], n_inputs: int) -> Program:
+def trace(
+    function: Callable[..., Sequence[Any]], n_inputs: int, kind: type[Tracer] = Tracer
+) -> Program:
     """The program of `function(xp, *inputs)`. Its first operations are its inputs, in order."""
-    xp = Tracer()
+    xp = kind()
     inputs = [xp.record("input", number) for number in range(n_inputs)]
     outputs = tuple(xp.real(x).position for x in function(xp, *inputs))
     return Program(tuple(xp.positions), outputs)
-
-
-@functools.cache
-def _built_in(function: LossFunction) -> Program:
-    return trace(function, 2)
-
-
-def loss_program(loss: Loss) -> Program:
-    """`(z, y) -> (delta, cost)`. A user's function is traced anew: what it refers to may change."""
-    return _built_in(loss.function) if loss.built_in else trace(loss.function, 2)
-
-
-@functools.cache
-def _update_program(used: tuple[bool, ...], nesterov: bool) -> Program:
-    def function(xp: Tracer, w: Any, velocity: Any, gradient: Any, *rest: Any) -> Sequence[Any]:
-        *terms, speed, load = rest
-        steps = Steps(*(term if on else None for term, on in zip(terms, used, strict=True)))
-        return descend(xp, w, velocity, gradient, steps, speed, load, nesterov)
-
-    return trace(function, 9)
-
-
-def update_program(steps: Steps, nesterov: bool) -> Program:
-    """`(w, velocity, gradient, rate, l2, l1, momentum, speed, load) -> (w, velocity)`."""
-    return _update_program(tuple(term is not None for term in steps[:4]), nesterov)

@@ -94,6 +94,11 @@ def uncentred(xp: Namespace, W: Array, centre: Array) -> Array:
     )
 
 
+def recentred(xp: Namespace, G: Array, centre: Array) -> Array:
+    """The gradient for X − centre, from that for X."""
+    return xp.concat([G[..., :1], G[..., 1:] - G[..., :1] * centre], axis=-1)
+
+
 def folded_gradient(
     xp: Namespace, block: Block, W: Array, centre: Array, *, loss: LossFunction
 ) -> tuple[Array, Array]:
@@ -102,4 +107,4 @@ def folded_gradient(
     The terms then cancel, so X must be float64.
     """
     G, cost = gradient(xp, block, uncentred(xp, xp.astype(W, xp.float64), centre), None, loss=loss)
-    return xp.concat([G[..., :1], G[..., 1:] - G[..., :1] * centre], axis=-1), cost
+    return recentred(xp, G, centre), cost

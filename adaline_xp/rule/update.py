@@ -16,23 +16,28 @@ class Steps(NamedTuple):
     momentum: Array | None = None
     #: T, `(K, 1 + n, r)`. The gradient is multiplied by T Tᵀ instead of by `rate`.
     whitener: Array | None = None
-    #: The `progress` at or below which a model has converged, `(K,)`.
+    #: The `progress` at or below which a model has converged, `(K, 1, 1)`.
     limit: Array | None = None
     #: The relative rounding error of the weights, as the products see them.
     rounding: Array | None = None
 
 
 class State(NamedTuple):
-    """What a fit carries from one update to the next."""
+    """What a fit carries from one update to the next. A model's own numbers are `(K, 1, 1)`."""
 
     W: Array
     #: The velocity. Under `accelerate` it is the last iterate instead, and W lies ahead of it.
     memory: Array | None = None
-    #: Updates since the momentum was last reset, `(K, 1, 1)`. Its presence selects `accelerate`.
+    #: Updates since the momentum was last reset. Its presence selects `accelerate`.
     streak: Array | None = None
     #: With a `limit`: which models have yet to reach it, and how many updates each has made.
     running: Array | None = None
     updates: Array | None = None
+
+    @property
+    def guided(self) -> bool:
+        """Whether an update needs sums over all of a model's weights."""
+        return self.streak is not None or self.running is not None
 
 
 def _land(
@@ -85,7 +90,7 @@ def descend(
 
 
 def _total(xp: Namespace, a: Array) -> Array:
-    return xp.sum(xp.reshape(a, (a.shape[0], -1)), axis=1)
+    return xp.sum(a, axis=(1, 2), keepdims=True)
 
 
 def _proximal_step(
@@ -119,7 +124,7 @@ def converged(xp: Namespace, W: Array, made: Array, steps: Steps) -> Array:
 def accelerate(xp: Namespace, state: State, landed: Array, pull: Array) -> State:
     """Nesterov's momentum, reset whenever it points uphill (O'Donoghue and Candès, 2015)."""
     velocity = landed - state.memory
-    uphill = _total(xp, pull * velocity)[:, None, None] > 0
+    uphill = _total(xp, pull * velocity) > 0
     streak = xp.where(uphill, 0.0, state.streak)
     ahead = landed + streak / (streak + 3) * velocity
     return state._replace(W=ahead, memory=landed, streak=streak + 1)
@@ -131,7 +136,7 @@ def update(
     """The state after one update. `pace` holds its speed and load; see `descend`."""
     gradient = xp.astype(gradient, state.W.dtype, copy=False)
     speed, load = pace[0], pace[1]
-    if state.streak is not None or steps.limit is not None:
+    if state.guided:
         landed, pull, made = _proximal_step(xp, state.W, gradient, steps, load)
     if state.streak is not None:
         new = accelerate(xp, state, landed, pull)
@@ -141,7 +146,7 @@ def update(
     if state.running is None:
         return new
     # A model that has converged stands still, so that nobody has to ask the device every epoch.
-    live = state.running[:, None, None]
+    live = state.running
     return new._replace(
         W=xp.where(live, new.W, state.W),
         memory=None if new.memory is None else xp.where(live, new.memory, state.memory),

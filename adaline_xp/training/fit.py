@@ -185,7 +185,8 @@ class _Fit:
             )
         if self.full and self.plan.tol is not None:
             state = state._replace(
-                running=np.ones(n_models, bool), updates=np.zeros(n_models, np.int32)
+                running=np.ones((n_models, 1, 1), bool),
+                updates=np.zeros((n_models, 1, 1), np.int32),
             )
         return state
 
@@ -201,7 +202,7 @@ class _Fit:
             return True
         if self.full or self.plan.tol is None:
             return False
-        return bool(rule.converged(np, W, self._progress_at(W, self.steps), self.steps)[0])
+        return bool(rule.converged(np, W, self._progress_at(W, self.steps), self.steps).all())
 
     @functools.cached_property
     def _starting_costs(self) -> Host:
@@ -236,7 +237,10 @@ class _Fit:
                 before, W = W, rows.get(state.W)
                 ends = np.full(n_models, done + len(costs))
                 if state.running is not None:
-                    converged, ends = ~rows.get(state.running), rows.get(state.updates)
+                    converged, ends = (
+                        ~rows.get(state.running).ravel(),
+                        rows.get(state.updates).ravel(),
+                    )
                 for k, run in enumerate(self.runs):
                     if k not in failed and ends[k] > done:
                         own, first_cost = (

@@ -15,6 +15,8 @@ from adaline_xp.training.settings import Settings
 
 #: Covers what the estimate of λmax may fall short by.
 MARGIN = 1.05
+#: Below this, the Gram matrix costs less than the rounds of Lanczos.
+_FEW_PRODUCTS = 2e7
 
 
 def require_finite(rows: Rows) -> None:
@@ -67,9 +69,15 @@ _QUADRATIC = Loss(_quadratic)
 
 def largest_eigenvalue(rows: Rows, centre: Host | None, scale: Host, plain: bool) -> float:
     """λmax of AᵀSA for A = √scale·[1, X − centre], by block Lanczos. Each round is a pass over X."""
-    m, width = rows.coding.n_outputs, len(scale)
+    m, width, root = rows.coding.n_outputs, len(scale), np.sqrt(scale)
+    if (rows.n_rows + 10 * width) * (width + m) ** 2 < _FEW_PRODUCTS:
+        shift = np.concatenate(
+            [[0], np.zeros(width - 1) if centre is None else centre, np.zeros(m)]
+        )
+        gram = rows.reduce(statistics.gram, shift)[0][:width, :width] * np.outer(root, root)
+        return float(np.linalg.eigvalsh(gram)[-1]) if np.isfinite(gram).all() else np.inf
     rows = rows if plain else rows.tuned(Job(_QUADRATIC, rows.n_rows, 5))
-    root, (placed,) = np.sqrt(scale), rows.put_all([centre])
+    (placed,) = rows.put_all([centre])
     basis = images = np.empty((0, width))
     fresh = np.random.default_rng(0).standard_normal((min(m, 4), width))
     largest = 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -10,21 +11,26 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Array, Host
+from adaline_xp.backends import traced
 from adaline_xp.backends.cpu import loops
 from adaline_xp.backends.cpu.compiler import compiled
 from adaline_xp.backends.cpu.loops import Model, Scratch, Source
 from adaline_xp.backends.cpu.rows import NumpyRows, ScipyRows
 from adaline_xp.backends.cpu.simd import OUTPUTS, VECTOR_BYTES
-from adaline_xp.backends.cpu.sparse_loops import Csr, train_sparse
+from adaline_xp.backends.cpu.sparse_loops import Csr, add_sparse_gradient, train_sparse
 from adaline_xp.backends.cpu.threads import count_tasks, in_parallel
 from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums, combined, spans
-from adaline_xp.backends.tracing import Program, loss_program, update_program
+from adaline_xp.backends.traced import loss_program
+from adaline_xp.backends.tracing import Program
 from adaline_xp.errors import KernelWarning
+from adaline_xp.rule.gradient import recentred, uncentred
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps
 
 #: With more outputs than this, BLAS's products are faster than ours.
 _MOST_OUTPUTS = 96
+#: So small an X is copied into the usual layout, which saves compiling a loop for its own.
+_TIDIED = 1 << 17
 _TILE_BYTES = 1 << 14
 #: Compiled code does not see Ctrl-C, so it returns this often.
 _CALL_SECONDS = 0.1
@@ -41,7 +47,10 @@ def fused(rows: NumpyRows, job: Job) -> Rows:
         message = f"The loss cannot be compiled ({error}), so it runs on NumPy, which is slower."
         warnings.warn(message, KernelWarning, stacklevel=2)
         return rows
-    return rows.recast(FusedSparseRows if sparse else FusedRows)
+    rows = rows.recast(FusedSparseRows if sparse else FusedRows)
+    if not sparse and rows.n_stored <= _TIDIED:
+        rows.data = rows.data._replace(X=np.ascontiguousarray(rows.data.X, rows.dtype))
+    return rows
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Host:
@@ -93,10 +102,16 @@ class _Compiled(NumpyRows):
         tile = _aligned((n_rows, width), self.dtype)
         tile[:, :1] = 1
         Z, Y = (_aligned((size, n_rows), self.dtype) for size in (n_outputs, self.coding.n_outputs))
-        return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total))
+        spare = _aligned((2, *total) if width > 1 else (0, 0, 0), self.dtype)
+        return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare)
 
     def _loop(
-        self, loop: Callable[..., None], source: Source, loss: Loss | None, *more: Program
+        self,
+        loop: Callable[..., None],
+        source: Source,
+        loss: Loss | None,
+        *more: Program,
+        held: str = "",
     ) -> Any:
         arrays = source.X[:3] if isinstance(source.X, Csr) else [source.X]
         kinds = [
@@ -107,7 +122,7 @@ class _Compiled(NumpyRows):
         return compiled(
             loop,
             programs,
-            (self.dtype.str, source.table is None, *kinds),
+            (self.dtype.str, held, source.table is None, *kinds),
             loss is None or loss.built_in,
         )
 
@@ -129,18 +144,19 @@ class _Compiled(NumpyRows):
         n_outputs = job.n_models * self.coding.n_outputs
         model = Model(
             cells,
-            self.dtype.type(steps.momentum or 0),
-            _frozen(stretch.pace, self.dtype),
+            cells.dtype.type(steps.momentum or 0),
+            _frozen(stretch.pace, cells.dtype),
             np.zeros((stretch.n_epochs, job.n_models)),
             np.empty((self.n_rows * job.records, n_outputs), self.dtype),
+            traced.status(np, state, steps) if state.guided else np.empty((0, 5)),
         )
-        train = self._loop(loop, source, job.loss, update_program(steps, job.nesterov))
+        programs = traced.update_programs(state, steps, job.nesterov)
+        train = self._loop(loop, source, job.loss, *programs, held=cells.dtype.str)
         n_batches = -(-self.n_rows // job.batch_size)
         seconds = self.epoch_seconds(job) / n_batches + self._sweep_seconds(steps, cells)
         for call in spans(0, stretch.n_epochs * n_batches, math.ceil(_CALL_SECONDS / seconds)):
             train(source, scratch, model, job.batch_size, call.start, call.stop)
-        memory = None if state.memory is None else planes[loops.VELOCITY].copy()
-        state = state._replace(W=planes[loops.W].copy(), memory=memory)
+        state = traced.advanced(state, planes[loops.W], planes[loops.VELOCITY], model.status)
         return Ran(state, model.costs, model.scores if job.records else None)
 
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:
@@ -191,8 +207,7 @@ class FusedRows(_Compiled):
 
         def part(at: slice) -> Sums:
             scratch, cost = self._tile_scratch(weights.shape), np.zeros(n_models)
-            G = _aligned(weights.shape, self.dtype)
-            add_gradient(source, scratch, weights, G, cost, at.start, at.stop)
+            add_gradient(source, scratch, weights, scratch.spare[0], cost, at.start, at.stop)
             return scratch.total, cost
 
         size = -(-(stop - start) // self._tasks(stop - start, n_models * m))
@@ -206,15 +221,14 @@ class FusedRows(_Compiled):
         threaded = job.batch_size > 1 and self._tasks(job.batch_size, n_models * m) > 1
         if (
             threaded
-            or state.streak is not None
-            or state.running is not None
-            or state.W.dtype != self.dtype
+            or steps.whitener is not None
+            or not (state.guided or state.W.dtype == self.dtype)
         ):
             return super().run(job, state, steps, centre, stretch)
-        cells = _aligned((6, *self._padded(n_models * m)), self.dtype)
+        cells = _aligned((6, *self._padded(n_models * m)), state.W.dtype)
         planes = cells[:, : n_models * m, :width].reshape(6, n_models, m, width)
-        loop, shape = loops.train_batches, cells[0].shape
-        if job.batch_size == 1:
+        loop, shape = loops.train_guided if state.guided else loops.train_batches, cells[0].shape
+        if job.batch_size == 1 and not state.guided:
             loop, scratch = loops.train_samples, self._scratch(1, shape[1], shape[0], (0, 0))
         else:
             scratch = self._tile_scratch(shape)
@@ -245,19 +259,59 @@ class FusedSparseRows(_Compiled, ScipyRows):
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:
         return 0.0 if self._rests(steps) else cells[0].size * 3e-9
 
+    @functools.cached_property
+    def _longest(self) -> int:
+        return int(np.diff(self.data.X.indptr).max())
+
+    def _csr(self, centre: Host | None, rests: bool) -> Csr:
+        X, centred = self.data.X, np.flatnonzero([] if centre is None else centre)
+        slots = np.zeros(self.n_features, np.intp)
+        slots[centred] = np.arange(1, len(centred) + 1)
+        lines = np.concatenate([[0], centred + 1, np.zeros(self._longest, np.intp)])
+        arrays = (_frozen(array) for array in (X.data, X.indices, X.indptr))
+        return Csr(*arrays, lines, 1 + len(centred), slots, np.zeros(len(lines), self.dtype), rests)
+
+    def gradient(
+        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
+    ) -> Sums:
+        batch = slice(0, self.n_rows) if batch is None else batch
+        if not isinstance(batch, slice):
+            return super().gradient(loss, W, centre, batch)
+        # The centre is folded into the weights, where its terms cancel, so this runs in float64.
+        longest, wide, W = self._longest, self.recast(FusedSparseRows), W.astype(float)
+        wide.dtype = W.dtype
+        weights = (
+            (W if centre is None else uncentred(np, W, centre)).reshape(-1, W.shape[2]).T.copy()
+        )
+        source = wide._source(wide._csr(None, True), None, None, None)
+        add_gradient = wide._loop(add_sparse_gradient, source, loss)
+
+        def part(at: slice) -> Sums:
+            scratch, cost = wide._scratch(1, 1, weights.shape[1], weights.shape), np.zeros(len(W))
+            own = source.X._replace(
+                lines=np.zeros(1 + longest, np.intp), entries=np.zeros(1 + longest)
+            )
+            add_gradient(source._replace(X=own), scratch, weights, cost, at.start, at.stop)
+            return scratch.total, cost
+
+        count = batch.stop - batch.start
+        # Each task makes a dense gradient, so it must hold enough entries to pay for one.
+        entries = count * (8 + self.n_stored / self.n_rows)
+        tasks = min(
+            count_tasks(entries * weights.shape[1] * 1e-9), 1 + int(entries / (8 * len(weights)))
+        )
+        total, cost = combined(
+            in_parallel(part, spans(batch.start, batch.stop, -(-count // tasks)))
+        )
+        G = total.T.reshape(W.shape)
+        return G if centre is None else recentred(np, G, centre), cost
+
     def run(
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
     ) -> Ran:
-        if state.W.dtype != self.dtype:
+        if job.batch_size == self.n_rows or state.W.dtype != self.dtype:
             return super().run(job, state, steps, centre, stretch)
-        X, (n_models, m, width) = self.data.X, state.W.shape
-        centred = np.flatnonzero([] if centre is None else centre)
-        slots = np.zeros(self.n_features, np.intp)
-        slots[centred] = np.arange(1, len(centred) + 1)
-        lines = np.concatenate([[0], centred + 1, np.zeros(np.diff(X.indptr).max(), np.intp)])
-        arrays = (_frozen(array) for array in (X.data, X.indices, X.indptr))
-        entries = np.zeros(len(lines), self.dtype)
-        csr = Csr(*arrays, lines, 1 + len(centred), slots, entries, self._rests(steps))
+        csr, (n_models, m, width) = self._csr(centre, self._rests(steps)), state.W.shape
         cells = np.zeros((6, width, n_models * m), self.dtype)
         planes = cells.reshape(6, width, n_models, m).transpose(0, 2, 3, 1)
         source = self._source(csr, None, centre, stretch.order)

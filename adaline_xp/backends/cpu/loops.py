@@ -46,6 +46,7 @@ class Scratch(NamedTuple):
     Y: Array  # (m, rows)
     weight: Array  # (rows,)
     total: Array  # float64, shaped like the weights
+    spare: Array  # Two arrays shaped like the weights, in the working dtype.
 
 
 class Model(NamedTuple):
@@ -54,6 +55,7 @@ class Model(NamedTuple):
     pace: Array
     costs: Array  # (epochs, K)
     scores: Array  # (N, K·m), or empty
+    status: Array  # (K, 5), or empty
 
 
 @helper
@@ -79,12 +81,16 @@ def copy_targets(source: Source, scratch: Scratch, epoch: int, start: int, count
 
 
 @helper
+def _feature(X: Array, table: Array | None, tile: Array, row: Any, k: int) -> Any:
+    return tile.dtype.type(X[row, k]) if table is None else table[X[row, k]]
+
+
+@helper
 def _copy_features(
     X: Array, table: Array | None, centre: Array, tile: Array, row: int, slot: int
 ) -> None:
     for k in range(X.shape[1]):
-        x = tile.dtype.type(X[row, k]) if table is None else table[X[row, k]]
-        tile[slot, k + 1] = x - centre[k]
+        tile[slot, k + 1] = _feature(X, table, tile, row, k) - centre[k]
 
 
 @helper
@@ -109,7 +115,16 @@ def _score_tile(
 ) -> tuple[int, int]:
     """Fill the tile and Z. Gives the address and stride at which to go on fetching the next tile."""
     X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
-    for slot in range(count):
+    by_columns = X.strides[0] == X.itemsize and not source.order.size
+    for k in range(X.shape[1] if by_columns else 0):
+        column = np.intp(X.ctypes.data) + k * X.strides[1] + (start + count) * X.itemsize
+        for offset in range(0, count * X.itemsize, 64):
+            simd.prefetch(column + offset)
+        for slot in range(count):
+            tile[slot, k + 1] = (
+                _feature(X, source.table, tile, np.uintp(start + slot), k) - source.centre[k]
+            )
+    for slot in range(0 if by_columns else count):
         _fetch_row(source, epoch, start + slot + 8)
         _copy_features(
             X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot
@@ -278,6 +293,57 @@ def train_batches(
             descend_line(update, model, j, one, G[j], pace_at(model, epoch, batch))
             for k in range(G.shape[1]):
                 G[j, k] = 0
+
+
+@helper
+def _guided_inputs(
+    model: Model, G: Array, j: int, k: int, pace: tuple[Any, Any], status: Any
+) -> Any:
+    cells, wide = model.cells, np.float64
+    own = wide(cells[W, j, k]), wide(cells[VELOCITY, j, k]), G[j, k], wide(cells[RATE, j, k])
+    shared = wide(model.momentum), wide(pace[0]), wide(pace[1])
+    return own + (wide(cells[L2, j, k]), wide(cells[L1, j, k])) + shared + status  # noqa: RUF005
+
+
+def train_guided(
+    loss: Any,
+    summands: Any,
+    update: Any,
+    source: Source,
+    scratch: Scratch,
+    model: Model,
+    size: int,
+    first: int,
+    last: int,
+) -> None:
+    """Full-batch epochs whose update needs sums over the weights, until every model converges."""
+    cells, G, m = model.cells, scratch.total, len(scratch.Y)
+    weights, partial, width = scratch.spare[0], scratch.spare[1], 1 + source.X.shape[1]
+    for epoch in range(first, last):
+        for j in range(len(G)):
+            for k in range(width):
+                weights[j, k], G[j, k] = cells[W, j, k], 0
+        _add_rows(loss, source, scratch, weights, partial, model.costs[epoch], 0, 0, size)
+        _move(partial, G, True)
+        pace, running = pace_at(model, epoch, 0), False
+        for number, line in enumerate(model.status):
+            status, a, b, c = (line[0], line[1], line[2], line[3], line[4]), 0.0, 0.0, 0.0
+            for j in range(number * m, (number + 1) * m):
+                for k in range(width):
+                    terms = simd.evaluate(
+                        summands, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
+                    )  # noqa: RUF005
+                    a, b, c = a + terms[0], b + terms[1], c + terms[2]
+            for j in range(number * m, (number + 1) * m):
+                for k in range(width):
+                    new = simd.evaluate(
+                        update, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
+                    )  # noqa: RUF005
+                    cells[W, j, k], cells[VELOCITY, j, k] = new[0], new[1]
+            line[0], line[1], line[2] = new[2], new[3], new[4]
+            running |= line[1] > 0 or line[2] == 0  # Without a limit, no updates are counted.
+        if not running:
+            break
 
 
 @njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)

@@ -16,8 +16,8 @@ from adaline_xp.backends.rows import Combine, Data, Job, Rows, Speed, Sums, comb
 from adaline_xp.backends.sparse import Sparse
 from adaline_xp.rule.gradient import Coding
 
-#: Below this, loading Numba and its cached code would take longer than the job.
-_WORTH_COMPILING = 0.02
+#: A job of fewer seconds is not worth loading Numba for, even if it comes again and again.
+_WORTH_COMPILING = 0.003
 
 
 class NumpyRows(Rows):
@@ -73,7 +73,7 @@ class ScipyRows(Sparse, NumpyRows):
     speed = Speed(3e-4, 2e-9, 6e-10)
 
     def worth_compiling(self, job: Job) -> bool:
-        return job.batch_size < self.n_rows and super().worth_compiling(job)
+        return not job.predicts and super().worth_compiling(job)
 
 
 moved = to_host

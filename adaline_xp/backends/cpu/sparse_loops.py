@@ -1,4 +1,4 @@
-"""Mini-batch and per-sample training on CSR rows, for Numba.
+"""Gradients and training on CSR rows, for Numba.
 
 The weights lie feature by feature, so that a stored entry meets all its outputs in one line.
 """
@@ -6,6 +6,8 @@ The weights lie feature by feature, so that a stored entry meets all its outputs
 from __future__ import annotations
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
@@ -61,6 +63,41 @@ def _settle(update: Any, model: Model, total: Array, line: int, pace: tuple[Any,
     descend_line(update, model, line, G.dtype.type(1), G, pace)
 
 
+@helper
+def _add_rows(
+    loss: Any,
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    cost: Array,
+    epoch: int,
+    start: int,
+    stop: int,
+) -> None:
+    X, Z, total, m = source.X, scratch.Z, scratch.total, len(scratch.Y)
+    for position in range(start, stop):
+        count = _unpack(X, source.centre, row_at(source, epoch, position))
+        copy_targets(source, scratch, epoch, position, 1)
+        Z[:, 0] = 0
+        for at in range(count):
+            line, entry = np.uintp(X.lines[at]), X.entries[at]
+            for j in range(len(Z)):
+                Z[j, 0] += entry * weights[line, j]
+        for k in range(len(cost)):
+            cost[k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
+        for at in range(count):
+            line, entry = np.uintp(X.lines[at]), X.entries[at]
+            for j in range(len(Z)):
+                total[line, j] += entry * Z[j, 0]
+
+
+def add_sparse_gradient(
+    loss: Any, source: Source, scratch: Scratch, weights: Array, cost: Array, start: int, stop: int
+) -> None:
+    """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
+    _add_rows(loss, source, scratch, weights, cost, 0, start, stop)
+
+
 def train_sparse(
     loss: Any,
     update: Any,
@@ -72,26 +109,11 @@ def train_sparse(
     last: int,
 ) -> None:
     """Make the updates numbered `first` to `last` of a stretch."""
-    X, Z, total, cells = source.X, scratch.Z, scratch.total, model.cells
-    n_rows, m = len(X.starts) - 1, len(scratch.Y)
+    X, total, n_rows = source.X, scratch.total, len(source.X.starts) - 1
     for number in range(first, last):
         epoch, batch = divmod(number, -(-n_rows // size))
         start, stop = batch * size, min((batch + 1) * size, n_rows)
-        for position in range(start, stop):
-            row = row_at(source, epoch, position)
-            count = _unpack(X, source.centre, row)
-            copy_targets(source, scratch, epoch, position, 1)
-            Z[:, 0] = 0
-            for at in range(count):
-                for j in range(len(Z)):
-                    Z[j, 0] += X.entries[at] * cells[W, X.lines[at], j]
-            for k in range(model.costs.shape[1]):
-                model.costs[epoch, k] += simd.loss_of_row(
-                    loss, Z, scratch.Y, scratch.weight, k * m, m, 0
-                )
-            for at in range(count):
-                for j in range(len(Z)):
-                    total[X.lines[at], j] += X.entries[at] * Z[j, 0]
+        _add_rows(loss, source, scratch, model.cells[W], model.costs[epoch], epoch, start, stop)
         pace = pace_at(model, epoch, batch)
         if not X.rests:
             for line in range(len(total)):

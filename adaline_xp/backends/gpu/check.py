@@ -15,6 +15,7 @@ from adaline_xp.backends.rows import Data, Job, Stretch
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.update import State, Steps
 
+Fit = tuple[State, Steps]
 _ROWS = 37
 
 
@@ -34,11 +35,11 @@ def _agree(found: Host, expected: Host, spec: Spec) -> None:
         raise ArithmeticError(f"its result is off by {gap / size:.1e} of the plain rule's")
 
 
-def check(gpu: Any, spec: Spec, job: Job, steps: Steps | None) -> None:
-    """Raise unless a gradient is right or, given the `steps` of a fit, a few updates like them."""
+def check(gpu: Any, spec: Spec, job: Job, fit: Fit | None) -> None:
+    """Raise unless a gradient is right or, given a `fit`, a few updates like its own."""
     xp, random, dtype = gpu.xp, np.random.default_rng(0), np.dtype(spec.dtype)
-    n_rows = min(2 * job.batch_size + 1, _ROWS) if steps else _ROWS
-    size = min(job.batch_size, n_rows) if steps else n_rows
+    size = min(job.batch_size, _ROWS)
+    n_rows = min(2 * size + 1, _ROWS) if fit and not fit[0].guided else size
 
     def drawn(*shape: int, wanted: bool = True, scale: float = 1.0) -> Any:
         return np.asarray(scale * random.uniform(0.1, 0.9, shape), dtype) if wanted else None
@@ -57,18 +58,23 @@ def check(gpu: Any, spec: Spec, job: Job, steps: Steps | None) -> None:
     small = job._replace(batch_size=size)
     engine = Engine(gpu, spec, Data(_laid_out(xp, X, spec), *put(*data[1:])), *put(centre), small)
     engine.resident = tiles.resident(spec, job.batch_size, job.records)
-    if steps is None:
+    if fit is None:
         found, expected = engine.gradient(*put(W)), plain.gradient(job.loss, W, centre)
     else:
+        like, steps = fit
         terms = (
             drawn(spec.n_models, 1, 1 + spec.n, wanted=term is not None, scale=0.1 / size)
             for term in steps[1:3]
         )
         rate = drawn(spec.n_models, 1, 1 + spec.n, scale=1 / (size * spec.n))
         steps = Steps(rate, *terms, drawn(wanted=steps.momentum is not None))
-        state = State(W, None if steps.momentum is None else W / 8)
+        ones = np.ones((spec.n_models, 1, 1))
+        made_up = zip(like[1:], (W / 8, ones, ones > 0, ones.astype(np.int32)), strict=True)
+        state = State(W, *(None if part is None else value for part, value in made_up))
+        if like.running is not None:
+            steps = steps._replace(limit=0 * ones, rounding=np.zeros((), dtype))
         stretch = Stretch(
-            1, drawn(1, 1, 2), random.permutation(n_rows)[None] if spec.ordered else None
+            2, drawn(1, 1, 2), random.random((2, n_rows)).argsort() if spec.ordered else None
         )
         ours = engine.run(State(*put(*state)), Steps(*put(*steps)), stretch)
         theirs = plain.run(small, state, steps, centre, stretch)

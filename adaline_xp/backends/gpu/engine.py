@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Array, Host
+from adaline_xp.backends import traced
 from adaline_xp.backends.gpu import passes, tiles
 from adaline_xp.backends.gpu.compiler import Call
 from adaline_xp.backends.gpu.kernels import resident, update
 from adaline_xp.backends.gpu.spec import Model, Source, Spec
 from adaline_xp.backends.rows import Data, Job, Ran, Stretch, Sums, spans, wait_until
-from adaline_xp.backends.tracing import update_program
+from adaline_xp.backends.tracing import Program
 from adaline_xp.rule.update import State, Steps
 
 #: The updates queued at a time. The host waits between such runs in a way that hears Ctrl-C.
@@ -53,9 +54,22 @@ class Engine:
             return self.one_pass is not None
         return passes.splits_well(self.gpu.get(self._columns))
 
-    @property
-    def runs(self) -> bool:
-        return self.resident is not None or (not self.job.records and self.takes_gradients)
+    def runs(self, state: State) -> bool:
+        return bool(self.resident and not state.guided) or (
+            not self.job.records and self.takes_gradients
+        )
+
+    def _update(self, model: Model, programs: tuple[Program, ...]) -> list[Callable[[], None]]:
+        if len(programs) == 1:
+            return [
+                *self._pass.launches,
+                self._over_cells(update.settle, (self.source, model), *programs),
+            ]
+        (total, add_shares), tile = self._total, tiles.Cells(1, 1024)
+        call = Call(
+            update.settle_guided, (total, self.source, model), (*programs, self.spec, tile), 16
+        )
+        return [*self._pass.launches, add_shares, self.gpu.bind(call, self.spec.n_models)]
 
     @functools.cached_property
     def _pass(self) -> passes.Pass:
@@ -112,32 +126,21 @@ class Engine:
             xp.ascontiguousarray(xp.asarray(stretch.pace, spec.held)),
             *stretch.pace.shape[:2],
             xp.zeros((stretch.n_epochs, spec.n_models, spec.m)),
+            traced.status(xp, state, steps),
         )
         scores = xp.empty((source.n_rows if job.records else 1, spec.outputs), spec.dtype)
-        program = update_program(steps, job.nesterov)
-        if not self.resident:
-            launches = [
-                *self._pass.launches,
-                self._over_cells(update.settle, (source, model), program),
-            ]
-        graphs = []
+        programs = traced.update_programs(state, steps, job.nesterov)
+        tile, graphs = None if state.guided else self.resident, []
+        launches = [] if tile else self._update(model, programs)
         for at in spans(0, stretch.n_epochs * -(-source.n_rows // job.batch_size), _QUEUED):
             if at.start:
                 wait_until(gpu.idle)
-            if self.resident:
+            if tile:
                 arguments = source, model, scores, at.start, at.stop
                 gpu.bind(
-                    Call(
-                        resident.resident,
-                        arguments,
-                        (program, spec, self.resident),
-                        self.resident.warps,
-                    ),
-                    1,
+                    Call(resident.resident, arguments, (*programs, spec, tile), tile.warps), 1
                 )()
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
-        state = state._replace(
-            W=self.W.copy(), memory=None if state.memory is None else model.velocity
-        )
+        state = traced.advanced(state, self.W, model.velocity, model.status)
         return Ran(state, gpu.get(model.costs).sum(axis=2), scores if job.records else None)

@@ -7,16 +7,14 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
 from adaline_xp._types import Array, Host
 from adaline_xp.backends import blocks
 from adaline_xp.backends.gpu import passes, tiles
-from adaline_xp.backends.gpu.check import check
+from adaline_xp.backends.gpu.check import Fit, check
 from adaline_xp.backends.gpu.engine import Engine, source_of
 from adaline_xp.backends.gpu.spec import Spec
 from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums
-from adaline_xp.backends.tracing import loss_program, update_program
+from adaline_xp.backends.traced import loss_program, update_programs
 from adaline_xp.errors import KernelWarning
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES, Loss
@@ -78,15 +76,15 @@ class Fused(Rows):
         )
 
     def _build(
-        self, job: Job, W: Array, centre: Array | None, steps: Steps | None, ordered: bool
+        self, job: Job, W: Array, centre: Array | None, fit: Fit | None, ordered: bool
     ) -> Engine | None:
         spec = self._spec(job.loss, len(W), W.dtype.name, centre is not None, ordered)
         engine = Engine(self.gpu, spec, self.data, centre, job)
-        if not (engine.runs if steps else engine.takes_gradients):
+        if not (engine.runs(fit[0]) if fit else engine.takes_gradients):
             return None
-        key = self.gpu, spec, steps and (engine.resident, update_program(steps, job.nesterov))
+        key = self.gpu, spec, fit and (engine.resident, update_programs(*fit, job.nesterov))
         if key not in _checked:
-            check(self.gpu, spec, job, steps)
+            check(self.gpu, spec, job, fit)
             _checked.add(key)
         return engine
 
@@ -95,13 +93,13 @@ class Fused(Rows):
         job: Job,
         W: Array,
         centre: Array | None,
-        steps: Steps | None = None,
+        fit: Fit | None = None,
         ordered: bool = False,
     ) -> Engine | None:
-        key = job.loss, W.shape, W.dtype, id(centre), steps is None
+        key = job.loss, W.shape, W.dtype, id(centre), fit is None
         if key not in self.engines:
             try:
-                self.engines[key] = self._build(job, W, centre, steps, ordered)
+                self.engines[key] = self._build(job, W, centre, fit, ordered)
             except MemoryError:
                 raise
             except Exception as error:
@@ -130,9 +128,8 @@ class Fused(Rows):
         if blocks.suits(self, job, steps, stretch) and self._blocks_are_faster():
             self.algorithm = "block"
             return blocks.run(self, job, state, steps, centre, stretch)
-        fixed = state.streak is None and state.running is None
-        if fixed and (
-            engine := self._engine(job, state.W, centre, steps, stretch.order is not None)
+        if steps.whitener is None and (
+            engine := self._engine(job, state.W, centre, (state, steps), stretch.order is not None)
         ):
             return engine.run(state, steps, stretch)
         return super().run(job, state, steps, centre, stretch)

@@ -135,11 +135,14 @@ def _operate(
 def evaluate(
     program: tl.constexpr, inputs: tl.tuple, live: tl.tensor, group: tl.constexpr
 ) -> tl.tuple:
-    """The two outputs of a program. It is unrolled as the kernel compiles."""
+    """The outputs of a program. It is unrolled as the kernel compiles."""
     values = inputs
     for at in tl.static_range(len(inputs), len(program.operands)):
         values = values + (_operate(program, at, values, live, group),)
-    return values[program.outputs[0]], values[program.outputs[1]]
+    outputs = ()
+    for at in tl.static_range(len(program.outputs)):
+        outputs = outputs + (values[program.outputs[at]],)
+    return outputs
 
 
 @triton.jit

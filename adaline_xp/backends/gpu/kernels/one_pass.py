@@ -143,6 +143,9 @@ def _operand(
     """A fetched piece as `(slices, rows, width)`. No value leaves its thread."""
     x = centred(source, x, _lanes(piece, lanes, spec, tile)[1], spec)
     vector: tl.constexpr = x.shape[1]
+    if spec.stored != spec.dtype:
+        # This hides the narrow load from Triton, which would pick another layout for its product.
+        x = tl.max(tl.reshape(x, (x.shape[0], vector, 1)), 2)
     x = tl.reshape(
         x,
         (

@@ -98,3 +98,66 @@ def settle(
     tl.store(model.W + at, w, inside)
     tl.store(model.velocity + at, velocity, inside)
     tl.store(cost, total, is_cost)
+
+
+@triton.jit
+def _guided_inputs(
+    total: tl.tensor, model: tl.tuple, first: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+) -> tl.tuple:
+    """Where some of this program's weights are, and their inputs to an update, in float64."""
+    cell = first + tl.arange(0, tile.cells)
+    inside, at = cell < spec.m * (spec.n + 1), tl.program_id(0) * spec.m * (spec.n + 1) + cell
+    line, column = at // (spec.n + 1), at % (spec.n + 1)
+    given = tl.load(model.W + at, inside, 0.0), tl.load(model.velocity + at, inside, 0.0)
+    given = (
+        given
+        + (tl.load(total + at + line, inside, 0.0),)
+        + terms_at(model, line, column, inside, spec)
+    )
+    inputs = ()
+    for number in tl.static_range(7):
+        inputs = inputs + (given[number].to(tl.float64),)
+    return at, inside, inputs
+
+
+@triton.jit
+def settle_guided(
+    total: tl.tensor,
+    source: tl.tuple,
+    model: tl.tuple,
+    summands: tl.constexpr,
+    update: tl.constexpr,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
+    """`settle`, for a full batch whose update needs sums over the weights. A program has a model."""
+    epoch = tl.load(source.counter + 1)
+    tl.store(source.counter, epoch + 1, tl.program_id(0) == 0)
+    speed, load = pace_at(model, epoch, 0)
+    shared, status = (
+        (speed.to(tl.float64), load.to(tl.float64)),
+        model.status + 5 * tl.program_id(0),
+    )
+    for number in tl.static_range(5):
+        shared = shared + (tl.load(status + number),)
+    zero = tl.zeros((tile.cells,), tl.float64)
+    a, b, c = zero, zero, zero
+    for first in range(0, spec.m * (spec.n + 1), tile.cells):
+        _, inside, inputs = _guided_inputs(total, model, first, spec, tile)
+        terms = evaluate(summands, inputs + shared + (zero, zero, zero), None, 1)
+        a += tl.where(inside, terms[0], 0.0)
+        b += tl.where(inside, terms[1], 0.0)
+        c += tl.where(inside, terms[2], 0.0)
+    totals = tl.sum(a), tl.sum(b), tl.sum(c)
+    for first in range(0, spec.m * (spec.n + 1), tile.cells):
+        at, inside, inputs = _guided_inputs(total, model, first, spec, tile)
+        new = evaluate(update, inputs + shared + totals, None, 1)
+        tl.debug_barrier()
+        tl.store(model.W + at, new[0], inside)
+        tl.store(model.velocity + at, new[1], inside)
+        place = first + tl.arange(0, tile.cells)
+        for index in tl.static_range(3):
+            tl.store(status + index + place, new[2 + index], place == 0)
+        line = tl.program_id(0) * spec.m + place
+        cost = tl.load(total + line * (spec.n + 2) + spec.n + 1, place < spec.m)
+        tl.store(model.costs + epoch * spec.outputs + line, cost, place < spec.m)
