@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,22 @@ from adaline_xp.backends.cpu import loops
 from adaline_xp.backends.cpu.compiler import compiled
 from adaline_xp.backends.cpu.loops import Model, Scratch, Source
 from adaline_xp.backends.cpu.rows import NumpyRows, ScipyRows
-from adaline_xp.backends.cpu.simd import OUTPUTS, VECTOR_BYTES
+from adaline_xp.backends.cpu.simd import GROUPS, VECTOR_BYTES
 from adaline_xp.backends.cpu.sparse_loops import Csr, add_sparse_gradient, train_sparse
 from adaline_xp.backends.cpu.threads import count_tasks, in_parallel
 from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums, combined, spans
 from adaline_xp.backends.traced import loss_program
 from adaline_xp.backends.tracing import Program
 from adaline_xp.errors import KernelWarning
-from adaline_xp.rule.gradient import recentred, uncentred
+from adaline_xp.rule.gradient import Block, recentred, uncentred
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps
 
-#: With more outputs than this, BLAS's products are faster than ours.
-_MOST_OUTPUTS = 96
+#: With more weights than this, BLAS's products are faster than ours.
+_MOST_WEIGHTS = 1 << 20
 #: So small an X is copied into the usual layout, which saves compiling a loop for its own.
 _TIDIED = 1 << 17
-_TILE_BYTES = 1 << 14
+_TILE_BYTES, _MOST_TILE_BYTES = 1 << 12, 1 << 20
 #: Compiled code does not see Ctrl-C, so it returns this often.
 _CALL_SECONDS = 0.1
 
@@ -39,7 +39,9 @@ _CALL_SECONDS = 0.1
 def fused(rows: NumpyRows, job: Job) -> Rows:
     """`rows`, run by the Numba loops if they suit the job."""
     sparse = isinstance(rows, ScipyRows)
-    if not sparse and job.n_models * rows.coding.n_outputs > _MOST_OUTPUTS and job.batch_size > 64:
+    n_weights = job.n_models * rows.coding.n_outputs * rows.n_features
+    large = not sparse and n_weights > _MOST_WEIGHTS and job.batch_size > 64
+    if large and job.predicts:
         return rows
     try:
         loss_program(job.loss)
@@ -47,7 +49,7 @@ def fused(rows: NumpyRows, job: Job) -> Rows:
         message = f"The loss cannot be compiled ({error}), so it runs on NumPy, which is slower."
         warnings.warn(message, KernelWarning, stacklevel=2)
         return rows
-    rows = rows.recast(FusedSparseRows if sparse else FusedRows)
+    rows = rows.recast(FusedSparseRows if sparse else BlasRows if large else FusedRows)
     if not sparse and rows.n_stored <= _TIDIED:
         rows.data = rows.data._replace(X=np.ascontiguousarray(rows.data.X, rows.dtype))
     return rows
@@ -83,9 +85,9 @@ class _Compiled(NumpyRows):
         return self
 
     def _source(
-        self, X: Any, table: Host | None, centre: Host | None, order: Host | None
+        self, X: Any, table: Host | None, centre: Host | None, order: Host | None, *targets: Any
     ) -> Source:
-        y, dtype = self.data.y, self.dtype
+        (y, weight), dtype = targets or self.data[1:], self.dtype
         labels, Y = (y, None) if y is not None and y.ndim == 1 else (None, y)
         return Source(
             X,
@@ -93,17 +95,23 @@ class _Compiled(NumpyRows):
             _frozen(np.zeros(self.n_features) if centre is None else centre, dtype),
             _frozen(labels, np.int32),
             _frozen(Y, dtype, 2),
-            _frozen(self.data.weight, dtype),
+            _frozen(weight, dtype),
             _frozen(order, np.intp, 2),
             float(self.coding.off),
         )
+
+    def _group(self, n_outputs: int) -> int:
+        """Each size is compiled apart, so only larger data get the one that suits them best."""
+        sizes = GROUPS if self.n_stored > _TIDIED // 4 else GROUPS[-1:]
+        return min(sizes, key=lambda size: _round_up(n_outputs, size) * (1 + 1 / size))
 
     def _scratch(self, n_rows: int, width: int, n_outputs: int, total: tuple[int, ...]) -> Scratch:
         tile = _aligned((n_rows, width), self.dtype)
         tile[:, :1] = 1
         Z, Y = (_aligned((size, n_rows), self.dtype) for size in (n_outputs, self.coding.n_outputs))
+        group = (0,) * (self._group(n_outputs) if n_rows > 1 and width > 1 else 1)
         spare = _aligned((2, *total) if width > 1 else (0, 0, 0), self.dtype)
-        return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare)
+        return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare, group)
 
     def _loop(
         self,
@@ -111,7 +119,7 @@ class _Compiled(NumpyRows):
         source: Source,
         loss: Loss | None,
         *more: Program,
-        held: str = "",
+        variant: Hashable = None,
     ) -> Any:
         arrays = source.X[:3] if isinstance(source.X, Csr) else [source.X]
         kinds = [
@@ -122,7 +130,7 @@ class _Compiled(NumpyRows):
         return compiled(
             loop,
             programs,
-            (self.dtype.str, held, source.table is None, *kinds),
+            (self.dtype.str, variant, source.table is None, *kinds),
             loss is None or loss.built_in,
         )
 
@@ -151,7 +159,9 @@ class _Compiled(NumpyRows):
             traced.status(np, state, steps) if state.guided else np.empty((0, 5)),
         )
         programs = traced.update_programs(state, steps, job.nesterov)
-        train = self._loop(loop, source, job.loss, *programs, held=cells.dtype.str)
+        train = self._loop(
+            loop, source, job.loss, *programs, variant=(cells.dtype.str, scratch.group)
+        )
         n_batches = -(-self.n_rows // job.batch_size)
         seconds = self.epoch_seconds(job) / n_batches + self._sweep_seconds(steps, cells)
         for call in spans(0, stretch.n_epochs * n_batches, math.ceil(_CALL_SECONDS / seconds)):
@@ -177,12 +187,15 @@ class FusedRows(_Compiled):
 
     def _padded(self, n_outputs: int) -> tuple[int, int]:
         lanes = VECTOR_BYTES // self.dtype.itemsize
-        return _round_up(n_outputs, OUTPUTS), _round_up(1 + self.n_features, lanes)
+        return _round_up(n_outputs, self._group(n_outputs)), _round_up(1 + self.n_features, lanes)
 
     def _tile_scratch(self, shape: tuple[int, ...]) -> Scratch:
         n_outputs, width = shape
-        fitting = _TILE_BYTES // ((width + n_outputs) * self.dtype.itemsize)
-        n_rows = min(loops.RUN, 1 << max(16, n_outputs // 2, fitting).bit_length() - 1)
+        # With few outputs the tile should stay in the first-level cache, and with many in the second.
+        fitting = min(_TILE_BYTES * (2 * n_outputs if n_outputs > 2 else 4), _MOST_TILE_BYTES) // (
+            width * self.dtype.itemsize
+        )
+        n_rows = min(256, 1 << max(16, fitting).bit_length() - 1)
         return self._scratch(n_rows, width, n_outputs, shape)
 
     def _weights(self, W: Host) -> Host:
@@ -192,7 +205,11 @@ class FusedRows(_Compiled):
 
     def _tasks(self, n_rows: int, n_outputs: int) -> int:
         each = self.speed.element + self.speed.product * n_outputs
-        return count_tasks(n_rows * (self.n_features + 32) * each)
+        # Setting a task up costs as much as some two hundred rows.
+        return min(
+            count_tasks(n_rows * (self.n_features + 32) * each),
+            1 << (n_rows // 128).bit_length() // 2,
+        )
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
@@ -201,9 +218,11 @@ class FusedRows(_Compiled):
         order = None if isinstance(batch, slice) else batch[None, :]
         start, stop = (batch.start, batch.stop) if isinstance(batch, slice) else (0, len(batch))
         source = self._dense_source(centre, order)
-        add_gradient = self._loop(loops.add_gradient, source, loss)
         n_models, m, width = W.shape
         weights = self._weights(W.reshape(-1, width))
+        add_gradient = self._loop(
+            loops.add_gradient, source, loss, variant=self._group(len(weights))
+        )
 
         def part(at: slice) -> Sums:
             scratch, cost = self._tile_scratch(weights.shape), np.zeros(n_models)
@@ -244,9 +263,32 @@ class FusedRows(_Compiled):
     def block_scores(self, at: slice, W: Array) -> Array:
         source, weights = self._dense_source(None), self._weights(W)
         z = np.empty((at.stop - at.start, len(W)), self.dtype)
-        write_scores = self._loop(loops.write_scores, source, None)
+        write_scores = self._loop(
+            loops.write_scores, source, None, variant=self._group(len(weights))
+        )
         write_scores(source, self._tile_scratch(weights.shape), weights, z, at.start)
         return z
+
+
+class BlasRows(_Compiled):
+    """BLAS makes the two products, and only the loss between them is compiled."""
+
+    def block_rows(self, n_outputs: int, copies_features: bool) -> int:
+        return 4112  # Whole vectors, but no power of two, whose multiples would share cache sets.
+
+    def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
+        X, weights = block.X if centre is None else block.X - centre, W.reshape(-1, W.shape[2])
+        weights, cost, count = weights.astype(self.dtype, copy=False), np.zeros(len(W)), len(X)
+        scratch = self._scratch(_round_up(count, 16), 1, len(weights), (0, 0))
+        z = np.matmul(weights[:, 1:], X.T, out=scratch.Z[:, :count])
+        z += weights[:, :1]
+        source = self._source(np.empty((0, 0)), None, None, None, *block[1:])
+        self._loop(loops.apply_loss, source, loss)(source, scratch, cost, 0, count)
+        return np.column_stack([z.sum(axis=1, dtype=float), z @ X]).reshape(W.shape), cost
+
+    def read(self, at: slice | Array) -> Block:
+        """Labels stay labels: the compiled loss expands them itself."""
+        return Block(self.features(at), *(None if a is None else a[at] for a in self.data[1:]))
 
 
 class FusedSparseRows(_Compiled, ScipyRows):

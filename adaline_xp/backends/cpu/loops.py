@@ -14,13 +14,13 @@ from numba import njit
 
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
-from adaline_xp.backends.cpu.simd import OUTPUTS, ROWS, VECTOR_BYTES
+from adaline_xp.backends.cpu.simd import ROWS, VECTOR_BYTES, VECTORS
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 #: The most rows summed in the working dtype before the sum moves to float64.
-RUN = 256
+RUN = 1024
 #: The planes of `Model.cells`.
 W, VELOCITY, RATE, L2, L1, GRADIENT = range(6)
 
@@ -47,6 +47,7 @@ class Scratch(NamedTuple):
     weight: Array  # (rows,)
     total: Array  # float64, shaped like the weights
     spare: Array  # Two arrays shaped like the weights, in the working dtype.
+    group: tuple[int, ...]  # Its length, which is part of its type, is that of a group of outputs.
 
 
 class Model(NamedTuple):
@@ -129,16 +130,46 @@ def _score_tile(
         _copy_features(
             X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot
         )
-    turns = width * tile.itemsize // VECTOR_BYTES
+    turns, group = width * tile.itemsize // VECTOR_BYTES, len(scratch.group)
     ahead, stride = np.intp(tile.ctypes.data), 0
     if not source.order.size and X.strides[0] == X.shape[1] * X.itemsize:
         ahead = np.intp(X.ctypes.data) + (start + count) * X.strides[0]
-        stride = -(-X.strides[0] * ROWS * OUTPUTS // (passes * n_outputs * turns))
-    for j in range(0, n_outputs, OUTPUTS):
+        stride = min(64, -(-X.strides[0] * ROWS * group // (2 * passes * n_outputs * turns)))
+    for j in range(0, n_outputs, group):
         for r in range(0, count, ROWS):
-            simd.multiply_forward(tile, weights, scratch.Z, (r, j, width, ahead, stride))
-            ahead += stride * turns
+            simd.multiply_forward(
+                tile, weights, scratch.Z, (r, j, width, ahead, stride), scratch.group
+            )
+            ahead += 2 * stride * turns
     return ahead, stride
+
+
+@helper
+def _loss_of_tile(
+    loss: Any, source: Source, scratch: Scratch, cost: Array, epoch: int, start: int, count: int
+) -> None:
+    Z, Y = scratch.Z, scratch.Y
+    n_outputs, m, lanes = len(Z), len(Y), VECTOR_BYTES // Z.itemsize
+    copy_targets(source, scratch, epoch, start, count)
+    # Spare lanes repeat the first row with no weight: made-up values could make a loss NaN.
+    for slot in range(count, -(-count // lanes) * lanes):
+        scratch.weight[slot] = 0
+        for j in range(n_outputs):
+            Z[j, slot] = Z[j, 0]
+        for j in range(m):
+            Y[j, slot] = Y[j, 0]
+    for model in range(len(cost)):
+        total = 0.0
+        for r in range(0, count, lanes):
+            total += simd.loss_of_vector(loss, Z, Y, scratch.weight, model * m, m, r)
+        cost[model] += total
+
+
+def apply_loss(
+    loss: Any, source: Source, scratch: Scratch, cost: Array, start: int, count: int
+) -> None:
+    """Replace the scores in `scratch.Z` by weighted Δ, and add their cost to `cost`."""
+    _loss_of_tile(loss, source, scratch, cost, 0, start, count)
 
 
 @helper
@@ -153,26 +184,18 @@ def _add_tile(
     start: int,
     count: int,
 ) -> None:
-    tile, Z, Y = scratch.tile, scratch.Z, scratch.Y
-    (n_outputs, width), m, lanes = weights.shape, len(Y), VECTOR_BYTES // tile.itemsize
+    tile, Z = scratch.tile, scratch.Z
+    (n_outputs, width), lanes = weights.shape, VECTOR_BYTES // tile.itemsize
     ahead, stride = _score_tile(source, scratch, weights, epoch, start, count, 2)
-    copy_targets(source, scratch, epoch, start, count)
-    # Spare lanes repeat the first row with no weight: made-up values could make a loss NaN.
-    for slot in range(count, -(-count // lanes) * lanes):
-        scratch.weight[slot] = 0
-        for j in range(n_outputs):
-            Z[j, slot] = Z[j, 0]
-        for j in range(m):
-            Y[j, slot] = Y[j, 0]
-    for model in range(len(cost)):
-        total = 0.0
-        for r in range(0, count, lanes):
-            total += simd.loss_of_vector(loss, Z, Y, scratch.weight, model * m, m, r)
-        cost[model] += total
-    for j in range(0, n_outputs, OUTPUTS):
-        for r in range(0, count, ROWS):
-            simd.multiply_backward(tile, G, Z, (r, j, width, ahead, stride))
-            ahead += stride * (width // lanes)
+    _loss_of_tile(loss, source, scratch, cost, epoch, start, count)
+    stride, most = stride // ROWS, width - width % (VECTORS * lanes)
+    for j in range(0, n_outputs, len(scratch.group)):
+        for k in range(0, most, VECTORS * lanes):
+            simd.backward_vectors(tile, G, Z, (k, j, count, ahead, VECTORS * stride), scratch.group)
+            ahead += 2 * VECTORS * stride * count
+        for k in range(most, width, lanes):
+            simd.backward_vector(tile, G, Z, (k, j, count, ahead, stride), scratch.group)
+            ahead += 2 * stride * count
 
 
 @helper

@@ -1,8 +1,8 @@
 """The vector instructions of the CPU loops, as Numba intrinsics.
 
-The two products work on `ROWS` rows and `OUTPUTS` outputs at a time. Eight accumulators keep both
-multiply-add units of a core busy and leave enough registers for the operands. Every array here is
-scratch space of ours: C-ordered, with rows padded to whole vectors.
+Each product keeps a block of sums in registers: a group of outputs by `ROWS` rows going forward,
+and by a few vectors of features going back. Every array here is scratch space of ours: C-ordered,
+with rows padded to whole vectors and outputs to whole groups.
 """
 
 from __future__ import annotations
@@ -20,8 +20,10 @@ from numba.extending import NativeValue, intrinsic, models, register_model, unbo
 from adaline_xp.backends.cpu.emit import Lanes, Value
 from adaline_xp.backends.tracing import REDUCTIONS, Program
 
-ROWS, OUTPUTS = 4, 2
+ROWS, VECTORS = 4, 3
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+#: The sizes of a group of outputs that the registers have room for.
+GROUPS = (5, 4, 2) if VECTOR_BYTES == 64 else (3, 2)
 
 
 class ProgramType(types.Dummy):  # type: ignore[misc]
@@ -66,45 +68,42 @@ def _prefetch(builder: Any, address: Value) -> None:
 
 
 @contextlib.contextmanager
-def _each_vector(lanes: Lanes, width: Value, ahead: Value, stride: Value) -> Iterator[Value]:
-    """Loop along a row. Each turn asks memory for a little more of X, so the bus never idles."""
-    builder = lanes.builder
-    with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (
-        k,
-        turn,
-    ):
-        _prefetch(builder, builder.add(ahead, builder.mul(turn, stride)))
-        yield k
+def _turns(builder: Any, stop: Value, step: int, ahead: Value, stride: Value) -> Iterator[Value]:
+    """A loop. Each turn asks memory for two more pieces of X, so the bus never idles."""
+    with cgutils.for_range_slice(builder, stop.type(0), stop, stop.type(step)) as (at, turn):
+        first = builder.add(ahead, builder.mul(turn, builder.add(stride, stride)))
+        _prefetch(builder, first)
+        _prefetch(builder, builder.add(first, stride))
+        yield at
 
 
-#: The first row, the first output, the width, and the address and stride to prefetch.
+def _accumulate(lanes: Lanes, sums: list[Value], factors: list[Value], xs: list[Value]) -> None:
+    for total, (factor, x) in zip(sums, itertools.product(factors, xs), strict=True):
+        lanes.builder.store(lanes.fma(factor, x, lanes.builder.load(total)), total)
+
+
+#: The first row or feature, the first output, the loop's length, and where to prefetch.
 _PLACE = types.UniTuple(types.intp, 5)
 
 
 @intrinsic
-def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any) -> Any:
-    """Z[output + j, row + r] = W[output + j] · tile[row + r]."""
+def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any, group: Any) -> Any:
+    """Z[output + j, row + r] = W[output + j] · tile[row + r]. Only the length of `group` counts."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lanes = _lanes(builder, tile)
         x_at, w_at, z_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
-        row, output, *along = cgutils.unpack_tuple(builder, arguments[3])
-        rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, OUTPUTS)
-        sums = [
-            cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in range(ROWS * OUTPUTS)
-        ]
-        with _each_vector(lanes, *along) as k:
-            ws, xs = (
-                [lanes.load(w_at(j, k)) for j in outputs],
-                [lanes.load(x_at(r, k)) for r in rows],
-            )
-            for total, (w, x) in zip(sums, itertools.product(ws, xs), strict=True):
-                builder.store(lanes.fma(w, x, builder.load(total)), total)
+        row, output, width, *fetch = cgutils.unpack_tuple(builder, arguments[3])
+        rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, len(group))
+        sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in outputs * ROWS]
+        with _turns(builder, width, lanes.count, *fetch) as k:
+            ws = [lanes.load(w_at(j, k)) for j in outputs]
+            _accumulate(lanes, sums, ws, [lanes.load(x_at(r, k)) for r in rows])
         for number, j in enumerate(outputs):
             four = [builder.load(total) for total in sums[number * ROWS : (number + 1) * ROWS]]
             lanes.store(_add_across(lanes, four), z_at(j, row))
 
-    return types.void(tile, W, Z, _PLACE), emit
+    return types.void(tile, W, Z, _PLACE, group), emit
 
 
 def _add_across(lanes: Lanes, four: list[Value]) -> Value:
@@ -124,25 +123,33 @@ def _add_across(lanes: Lanes, four: list[Value]) -> Value:
     return total
 
 
-@intrinsic
-def multiply_backward(typing: Any, tile: Any, G: Any, delta: Any, place: Any) -> Any:
-    """G[output + j] += Σᵣ delta[output + j, row + r] · tile[row + r]."""
+def _backward_intrinsic(n_vectors: int) -> Any:
+    @intrinsic
+    def multiply_backward(
+        typing: Any, tile: Any, G: Any, delta: Any, place: Any, group: Any
+    ) -> Any:
+        """G[output + j, feature + k] += Σᵣ delta[output + j, r] · tile[r, feature + k]."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = _lanes(builder, tile)
-        x_at, g_at, delta_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
-        row, output, *along = cgutils.unpack_tuple(builder, arguments[3])
-        rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, OUTPUTS)
-        deltas = [[lanes.spread(builder.load(delta_at(j, r))) for r in rows] for j in outputs]
-        with _each_vector(lanes, *along) as k:
-            xs = [lanes.load(x_at(r, k)) for r in rows]
-            totals = [lanes.load(g_at(j, k)) for j in outputs]
-            for j, total, factors in zip(outputs, totals, deltas, strict=True):
-                for factor, x in zip(factors, xs, strict=True):
-                    total = lanes.fma(factor, x, total)
-                lanes.store(total, g_at(j, k))
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            lanes = _lanes(builder, tile)
+            x_at, g_at, delta_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
+            feature, output, count, *fetch = cgutils.unpack_tuple(builder, arguments[3])
+            columns = _counting(builder, feature, n_vectors * lanes.count)[:: lanes.count]
+            outputs = _counting(builder, output, len(group))
+            cells = [g_at(j, k) for j in outputs for k in columns]
+            sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in cells]
+            with _turns(builder, count, 1, *fetch) as r:
+                deltas = [lanes.spread(builder.load(delta_at(j, r))) for j in outputs]
+                _accumulate(lanes, sums, deltas, [lanes.load(x_at(r, k)) for k in columns])
+            for total, cell in zip(sums, cells, strict=True):
+                lanes.store(builder.fadd(lanes.load(cell), builder.load(total)), cell)
 
-    return types.void(tile, G, delta, _PLACE), emit
+        return types.void(tile, G, delta, _PLACE, group), emit
+
+    return multiply_backward
+
+
+backward_vectors, backward_vector = _backward_intrinsic(VECTORS), _backward_intrinsic(1)
 
 
 def _loss_intrinsic(vector: bool) -> Any:

@@ -112,17 +112,20 @@ class JaxRows(Rows):
         return JaxRows(jax.device_put(data, self.device), self.coding, dtype)
 
     def block_rows(self, n_outputs: int, copies_features: bool) -> int:
-        if self.on_cpu:
-            return max(self.cpu_block // (n_outputs + self.n_features), 1024)
-        # A slice is a copy of X, so a GPU takes as few as the bound on scratch allows.
-        return max(1, (1 << 27) // (n_outputs + 2 * self.n_features * copies_features))
-
-    cpu_block = 1 << 20
+        # A slice is a copy of X, so there are as few as the bound on scratch allows.
+        most = max(
+            1,
+            (1 << (25 if self.on_cpu else 27))
+            // (n_outputs + 2 * self.n_features * copies_features),
+        )
+        # Unless the copy stays in a CPU's cache for a second product.
+        cached = max(4096, 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length())
+        return min(most, cached) if self.on_cpu and copies_features else most
 
     def _layout(
         self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0
     ) -> Layout:
-        copies = copies or self._anchor.dtype != self.dtype
+        copies = copies or self._anchor.dtype != self.dtype or (self.on_cpu and loss is not None)
         size = self.block_rows(n_models * self.coding.n_outputs, copies)
         if not copies and size < self.n_rows:
             size = self.block_rows(n_models * self.coding.n_outputs, True)
