@@ -1,0 +1,70 @@
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from adaline_xp import AdalineClassifier, AdalineRegressor, plot, sweep
+from tests.reference import clouds, lines
+
+X, y = clouds(60, 2, 3)
+
+
+@pytest.fixture
+def ax():
+    return pytest.importorskip("matplotlib.figure").Figure().add_subplot()
+
+
+def legend_of(ax):
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=20)
+    return [text.get_text().replace(r"\$", "$") for text in ax.get_legend().get_texts()]
+
+
+def test_cost_curves_keep_names_as_text(ax):
+    models = {name: AdalineClassifier(eta=0.01, n_iter=len(name)).fit(X, y) for name in ("_first", r"$\broken{$")}
+    assert plot.cost_curves(models, ax=ax) is ax
+    assert legend_of(ax) == list(models)
+    for line, model in zip(ax.lines, models.values(), strict=True):
+        assert_array_equal(line.get_ydata(), model.cost_)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_each_output_has_its_line(ax, library, n_classes):
+    labels = np.array(["$1", "$2 or $3", "more"])[y % n_classes]
+    model = AdalineClassifier(activation="linear").fit(X, labels)
+    assert legend_of(plot.decision_regions(model, library.put(X), labels, ax=ax)) == list(model.classes_)
+    for output, drawn in enumerate(ax.collections[1 : 1 + len(model.coef_)]):
+        points = drawn.get_paths()[0].vertices
+        assert_allclose(points @ model.coef_[output] + model.intercept_[output], 0, atol=1e-9)
+
+
+def test_regression_fit(ax):
+    data, targets = lines(20, 1, 2)
+    model = AdalineRegressor().fit(data, targets)
+    along, curve = plot.regression_fit(model, data, targets, ax=ax).lines[1].get_data()
+    assert_allclose(curve, model.predict(along[:, None])[:, 1])
+    ax.clear()
+    points = plot.regression_fit(model.fit(X, y), X, y, ax=ax).collections[0].get_offsets()
+    assert_allclose(points, np.column_stack([y, model.predict(X)]))
+
+
+def test_the_path_over_the_cost_surface(ax):
+    start = {"coef_init": [2.0], "intercept_init": -1.0}
+    model = AdalineRegressor(eta=0.005, n_iter=30).fit(X[:, :1], y, **start)
+    path = plot.cost_surface(model, X[:, :1], y, ax=ax, **start).lines[0].get_xydata()
+    assert_allclose(path[[0, -1]], [[-1, 2], [model.intercept_, model.coef_[0]]])
+    with pytest.raises(ValueError, match="1 feature"):
+        plot.cost_surface(model.fit(X, y), X, y, ax=ax)
+
+
+def test_slopes_are_derivatives(ax):
+    drawn = plot.activations(["tanh", "softmax"], ax=ax).lines
+    for curve, slope in zip(drawn[::2], drawn[1::2], strict=True):
+        assert_allclose(slope.get_ydata(), np.gradient(curve.get_ydata(), curve.get_xdata()), atol=1e-3)
+
+
+def test_a_sweep_marks_the_runs_that_diverged(ax):
+    result = sweep(AdalineClassifier(activation="linear", n_iter=9), X, y, {"eta": [1e-3, 1e-4, 9], "penalty": [None, "l1"]})
+    assert legend_of(result.plot(x="eta", hue="penalty", ax=ax)) == ["None", "l1"]
+    assert_allclose(ax.lines[0].get_ydata(), [result.rows[2]["final_cost"], result.rows[0]["final_cost"], np.nan])
+    assert (ax.get_xscale(), ax.lines[1].get_marker()) == ("log", "x")
