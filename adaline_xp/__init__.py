@@ -29,6 +29,7 @@ __all__ = [
 
 def load(path: str | os.PathLike[str]) -> AdalineClassifier | AdalineRegressor:
     """Read a model that `save` wrote. Nothing in the file is executed."""
-    model: AdalineClassifier | AdalineRegressor
-    model = saving.load(path, {"classifier": AdalineClassifier, "regressor": AdalineRegressor})
+    model: AdalineClassifier | AdalineRegressor = saving.load(
+        path, {"classifier": AdalineClassifier, "regressor": AdalineRegressor}
+    )
     return model

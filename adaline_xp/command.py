@@ -78,9 +78,8 @@ def _parser() -> argparse.ArgumentParser:
 def _info(_: argparse.Namespace) -> None:
     working, broken = machine.survey_backends()
     for name in BACKENDS:
-        print(
-            f"{name:6} {'works: ' + '; '.join(working[name]) if name in working else 'unavailable: ' + broken[name]}"
-        )
+        devices = "; ".join(working.get(name, ()))
+        print(f"{name:6}", f"works: {devices}" if devices else f"unavailable: {broken[name]}")
     print(report.versions_line())
 
 
@@ -117,7 +116,8 @@ def _bench(options: argparse.Namespace) -> None:
         options, tall.rows * tall.features // (1 if any(map(machine.on_gpu, backends)) else 8)
     )
     print(
-        f"{shape.rows:,} rows, {shape.features:,} features, {shape.classes:,} classes, {shape.dtype}",
+        f"{shape.rows:,} rows, {shape.features:,} features, {shape.classes:,} classes, "
+        f"{shape.dtype}",
         flush=True,
     )
     timings: list[Timing] = _progress(
@@ -149,7 +149,7 @@ def _scale(options: argparse.Namespace) -> None:
         raise ValueError(
             f"--plot must end in the name of an image format, such as .png or .svg; got {picture}."
         )
-    values = sorted(set(options.values or _SIZES[over]))
+    values: list[Any] = sorted(set(options.values or _SIZES[over]))
     shapes = [_shape(options, 25_600_000)._replace(**{over: value}) for value in values]
     measured = (
         shape._asdict() | timing._asdict()

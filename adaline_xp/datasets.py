@@ -30,7 +30,8 @@ def make_multiclass(
 
     The centres lie about `separation` from the origin. The values are the same on every backend,
     and a smaller `n_samples` gives the first rows of a larger one. A row's noise is the sum of two
-    windows, at random places in two fixed runs of normal numbers, so X fills at the speed of memory.
+    windows, at random places in two fixed runs of normal numbers, so X fills at the speed of
+    memory.
 
     >>> X, y = make_multiclass(1000, 20, 3)
     >>> X.shape, X.dtype.name, sorted(set(y.tolist()))

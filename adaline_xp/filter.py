@@ -77,7 +77,7 @@ class LMSFilter:
         settings.choice("backend", self.backend, ("auto", *BACKENDS))
 
     def process(self, x: Any, d: Any) -> tuple[Array, Array]:
-        """Filter x towards the desired signal d. Gives each sample's output and error before its update.
+        """Filter x towards d. Gives each sample's output and error, from before its update.
 
         The weights and the delay line carry over, so a signal may come in chunks of any size. If
         the call fails, the filter stays as it was.
@@ -105,7 +105,7 @@ class LMSFilter:
             output = xp.concat([new[:0], *(arrays.beside(part, new) for part in outputs)])
             error = desired - output
             if not diagnosis.filter_is_stable(
-                *map(_energy, (error, desired, signal)), taps, adapted
+                taps, adapted, *map(_energy, (error, desired, signal))
             ):
                 arrays.require_finite(new, "x")
                 arrays.require_finite(desired, "d")
@@ -119,6 +119,7 @@ class LMSFilter:
         limit = 2.0 if self.normalized else np.divide(2, self.n_taps * power)
         advice = "Lower eta." if self.normalized else "Lower eta, scale x, or use normalized=True."
         return DivergenceError(
-            f"the error grew without bound with eta={self.eta:g}. For this signal the step must stay "
+            f"the error grew without bound with eta={self.eta:g}. For this signal the "
+            "step must stay "
             f"below {limit:.2g}, or further still if it comes in bursts. {advice}"
         )

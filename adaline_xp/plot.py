@@ -109,7 +109,7 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         (ax.scatter(*X[y == label].T, color=colour, **_POINTS), label)
         for label, colour in zip(model.classes_, colours, strict=True)
     ]
-    return _finish(ax, *names, legend)
+    return _finish(ax, names[0], names[1], legend)
 
 
 def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
@@ -171,7 +171,8 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     ax.figure.colorbar(filled, ax=ax, label="cost", format="%.3g")
     ax.plot(*steps.T, ".-", color="C1")
     ax.plot(*steps[-1], "*", color="C3", markersize=12)
-    return _finish(ax, *["intercept", *(f"weight of {name}" for name in names)][free])
+    across, up = ["intercept", *(f"weight of {name}" for name in names)][free]
+    return _finish(ax, across, up)
 
 
 def activations(
@@ -210,12 +211,13 @@ def table(
 ) -> Any:
     """Column `y` of some rows against column `x`, with a line for each value of `hue`.
 
-    A line joins the means of the rows that share an x. A row with no y, such as a run that diverged,
-    is a cross at the top. An axis that spans decades is logarithmic.
+    A line joins the means of the rows that share an x. A row with no y, such as a run that
+    diverged, is a cross at the top. An axis that spans decades is logarithmic.
     """
     for name, column in (("x", x), ("y", y), ("hue", hue or x)):
         choice(name, column, list(rows[0]))
-    ax, legend = _axes(ax), []
+    ax = _axes(ax)
+    legend: list[tuple[Any, Any]] = []
     numeric = all(isinstance(row[x], Real) and not isinstance(row[x], bool) for row in rows)
     groups: dict[Any, dict[Any, list[Any]]] = {}
     for row in sorted(rows, key=lambda row: row[x]) if numeric else rows:

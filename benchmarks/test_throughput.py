@@ -38,7 +38,7 @@ def test_throughput(race, backend, name, who):
         f"{name}: {shape.rows:,} × {shape.features}, {shape.classes} classes, an epoch"
     )
     timing = bench.measure(who, timer=race.median)
-    remark = f"{timing.share_of_ceiling:.0%} of the {timing.ceiling} ceiling, error {timing.gradient_error:.0e}"
+    remark = f"{timing.share_of_ceiling:.0%} of {timing.ceiling}, error {timing.gradient_error:.0e}"
     race.record(
         case,
         f"{OURS} on {backend}" if who == OURS else who,

@@ -15,11 +15,16 @@ def _quick(monkeypatch, tmp_path):
 
 
 def test_bench(backend, tmp_path, capsys):
-    main(f"bench --rows 3e3 --features 9 --classes 3 --epochs 4 --peers --backend numpy --backend {backend.name} --json out.json".split())
+    sizes = "--rows 3e3 --features 9 --classes 3 --epochs 4"
+    main(f"bench {sizes} --peers --backend numpy --backend {backend.name} --json out.json".split())
     saved, shown = json.loads((tmp_path / "out.json").read_text()), capsys.readouterr().out
     assert saved["shape"] == {"rows": 3000, "features": 9, "classes": 3, "dtype": "float32"}
     assert saved["largest_cost_gap"] < 1e-5
-    assert {row["backend"] for row in saved["results"]} == {"numpy", backend.name} == set(saved["hardware"])
+    assert (
+        {row["backend"] for row in saved["results"]}
+        == {"numpy", backend.name}
+        == set(saved["hardware"])
+    )
     for row in saved["results"]:
         assert row["name"] in shown
         assert row["accurate"] or "," in row["name"]
@@ -29,7 +34,20 @@ def test_bench(backend, tmp_path, capsys):
 
 def test_scale_writes_its_table_and_plot(tmp_path, capsys):
     pytest.importorskip("matplotlib")
-    main(["scale", "--over", "features", "--values", "30", "3", "--rows", "200", "--backend", "numpy"])
+    main(
+        [
+            "scale",
+            "--over",
+            "features",
+            "--values",
+            "30",
+            "3",
+            "--rows",
+            "200",
+            "--backend",
+            "numpy",
+        ]
+    )
     table, picture = sorted(tmp_path.iterdir())
     assert [row["features"] for row in json.loads(table.read_text())["results"]] == [3, 30]
     assert picture.read_bytes().startswith(b"\x89PNG")
@@ -38,11 +56,20 @@ def test_scale_writes_its_table_and_plot(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("gpu", "verdict"),
-    [([1, 3, 3], "GPU wins from 100 rows on."), ([3, 1, 3], "from 1,000 rows"), ([3, 3, 3], "smallest size"), ([1, 3, 1], "CPU still wins at 1,000")],
+    [
+        ([1, 3, 3], "GPU wins from 100 rows on."),
+        ([3, 1, 3], "from 1,000 rows"),
+        ([3, 3, 3], "smallest size"),
+        ([1, 3, 1], "CPU still wins at 1,000"),
+    ],
 )
 def test_the_crossover(gpu, verdict):
     rates = {"numpy": [2, 2, 2], "cupy": gpu}
-    rows = [{"rows": 10 ** (1 + at), "backend": name, "rows_per_second": rates[name][at]} for at in range(3) for name in rates]
+    rows = [
+        {"rows": 10 ** (1 + at), "backend": name, "rows_per_second": rates[name][at]}
+        for at in range(3)
+        for name in rates
+    ]
     assert verdict in report.crossover(rows, "rows", ["cupy"])
 
 
@@ -55,7 +82,11 @@ def test_info_says_why_a_backend_is_missing(capsys):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("bench --rows 0", "positive whole number"), ("bench --json no/folder.json", "cannot be written"), ("bench --rows 1e13 --backend numpy", "Unable to allocate")],
+    [
+        ("bench --rows 0", "positive whole number"),
+        ("bench --json no/folder.json", "cannot be written"),
+        ("bench --rows 1e13 --backend numpy", "Unable to allocate"),
+    ],
 )
 def test_bad_arguments(arguments, message, capsys):
     with pytest.raises(SystemExit) as caught:

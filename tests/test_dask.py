@@ -51,7 +51,7 @@ def test_chunks_of_any_kind_give_the_local_fit(scheduler, model):
 def test_nan_in_a_chunk(scheduler):
     with pytest.raises(ValueError, match="X contains NaN"):
         AdalineClassifier(eta=1e-3, n_iter=2).fit(
-            da.from_array(np.where(X == X[200, 1], np.nan, X), 100), y
+            da.from_array(np.where(X[200, 1] == X, np.nan, X), 100), y
         )
 
 

@@ -25,16 +25,26 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text("utf-8")],
+    ids=lambda page: page.name,
+)
 def test_a_pages_code(page, capsys):
     """The blocks of a page run in order. A comment after a `print` is what it prints."""
-    if "dask" in (code := "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))):
+    if "dask" in (
+        code := "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    ):
         pytest.importorskip("dask")
     exec(compile(code, page.name, "exec"), {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"^ *print\(.*\)  # (.*)$", code, re.M)
+    assert capsys.readouterr().out.splitlines() == re.findall(
+        r"^ *print\(.*\)  # (.*)$", code, re.M
+    )
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "docs" / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "docs" / "examples").glob("*.py")), ids=lambda path: path.stem
+)
 def test_an_example(path, capsys):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     runpy.run_path(path)
@@ -42,7 +52,9 @@ def test_an_example(path, capsys):
     assert PRINTED[path.stem] in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["datasets", "estimators.classifier", "estimators.regressor", "filter", "studies.sweep"])
+@pytest.mark.parametrize(
+    "name", ["datasets", "estimators.classifier", "estimators.regressor", "filter", "studies.sweep"]
+)
 def test_a_docstring(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"adaline_xp.{name}"))
     assert attempted > 0 == failed

@@ -166,7 +166,7 @@ def test_balanced_classes_are_sample_weights(library):
     ids=str,
 )
 def test_sparse_equals_dense(backend, options):
-    dense = np.where(np.abs(X) > 0.8, X, 0) + [0, 0, 0, 5]
+    dense = np.where(np.abs(X) > 0.8, X, 0) + np.array([0, 0, 0, 5])
     dense[7] = 0
     model = AdalineClassifier(n_iter=6, tol=None, backend=backend.name, **options)
     held = scipy.sparse.csr_array(dense)

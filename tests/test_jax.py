@@ -42,15 +42,18 @@ SHARDED = """
     import json, sys, jax, numpy as np
     if len(sys.argv) > 1:
         address = sys.argv[1]
-        jax.distributed.initialize(address, 2, int(sys.argv[2]), coordinator_bind_address=address, cluster_detection_method="deactivate")
+        jax.distributed.initialize(
+            address, 2, int(sys.argv[2]),
+            coordinator_bind_address=address, cluster_detection_method="deactivate",
+        )
     from jax.sharding import NamedSharding, PartitionSpec
     from adaline_xp.backends.libraries import to_host
     from adaline_xp.backends.xla import programs
     from tests.test_jax import MODELS, X, y
 
-    mesh = jax.make_mesh((4,), ("rows",))
+    rows = NamedSharding(jax.make_mesh((4,), ("rows",)), PartitionSpec("rows"))
     with jax.enable_x64(True):
-        data, labels = (jax.make_array_from_callback(a.shape, NamedSharding(mesh, PartitionSpec("rows")), a.__getitem__) for a in (X, y))
+        data, labels = (jax.make_array_from_callback(a.shape, rows, a.__getitem__) for a in (X, y))
     run, texts = programs.run, []
     programs.run = lambda *given: texts.append(run.lower(*given).compile().as_text()) or run(*given)
     costs = [model.fit(data, labels, np.arange(240) % 3).cost_.tolist() for model in MODELS]

@@ -109,8 +109,8 @@ CASES = {
         lambda: automatic((140, 20, 40), np.geomspace(1e-20, 1e20, 20)),
         TWO,
     ),
-    "many outputs, batches": (
-        lambda: fit((140, 20, 40), batch_size=100, weighted=True, n_iter=1),
+    "many outputs, half, batches": (
+        lambda: fit((140, 20, 40), held=np.float16, batch_size=100, weighted=True, n_iter=1),
         TWO,
     ),
     "a wide softmax": (

@@ -21,7 +21,10 @@ def legend_of(ax):
 
 
 def test_cost_curves_keep_names_as_text(ax):
-    models = {name: AdalineClassifier(eta=0.01, n_iter=len(name)).fit(X, y) for name in ("_first", r"$\broken{$")}
+    models = {
+        name: AdalineClassifier(eta=0.01, n_iter=len(name)).fit(X, y)
+        for name in ("_first", r"$\broken{$")
+    }
     assert plot.cost_curves(models, ax=ax) is ax
     assert legend_of(ax) == list(models)
     for line, model in zip(ax.lines, models.values(), strict=True):
@@ -32,7 +35,9 @@ def test_cost_curves_keep_names_as_text(ax):
 def test_each_output_has_its_line(ax, library, n_classes):
     labels = np.array(["$1", "$2 or $3", "more"])[y % n_classes]
     model = AdalineClassifier(activation="linear").fit(X, labels)
-    assert legend_of(plot.decision_regions(model, library.put(X), labels, ax=ax)) == list(model.classes_)
+    assert legend_of(plot.decision_regions(model, library.put(X), labels, ax=ax)) == list(
+        model.classes_
+    )
     for output, drawn in enumerate(ax.collections[1 : 1 + len(model.coef_)]):
         points = drawn.get_paths()[0].vertices
         assert_allclose(points @ model.coef_[output] + model.intercept_[output], 0, atol=1e-9)
@@ -60,11 +65,21 @@ def test_the_path_over_the_cost_surface(ax):
 def test_slopes_are_derivatives(ax):
     drawn = plot.activations(["tanh", "softmax"], ax=ax).lines
     for curve, slope in zip(drawn[::2], drawn[1::2], strict=True):
-        assert_allclose(slope.get_ydata(), np.gradient(curve.get_ydata(), curve.get_xdata()), atol=1e-3)
+        assert_allclose(
+            slope.get_ydata(), np.gradient(curve.get_ydata(), curve.get_xdata()), atol=1e-3
+        )
 
 
 def test_a_sweep_marks_the_runs_that_diverged(ax):
-    result = sweep(AdalineClassifier(activation="linear", n_iter=9), X, y, {"eta": [1e-3, 1e-4, 9], "penalty": [None, "l1"]})
+    result = sweep(
+        AdalineClassifier(activation="linear", n_iter=9),
+        X,
+        y,
+        {"eta": [1e-3, 1e-4, 9], "penalty": [None, "l1"]},
+    )
     assert legend_of(result.plot(x="eta", hue="penalty", ax=ax)) == ["None", "l1"]
-    assert_allclose(ax.lines[0].get_ydata(), [result.rows[2]["final_cost"], result.rows[0]["final_cost"], np.nan])
+    assert_allclose(
+        ax.lines[0].get_ydata(),
+        [result.rows[2]["final_cost"], result.rows[0]["final_cost"], np.nan],
+    )
     assert (ax.get_xscale(), ax.lines[1].get_marker()) == ("log", "x")

@@ -15,7 +15,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def test_the_tests_know_every_loss():
-    assert LOSSES == [(name, loss) for name in ACTIVATIONS for loss in ACTIVATIONS[name].losses]
+    assert [(name, loss) for name in ACTIVATIONS for loss in ACTIVATIONS[name].losses] == LOSSES
 
 
 @pytest.mark.parametrize(("activation", "loss"), LOSSES)

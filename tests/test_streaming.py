@@ -64,7 +64,7 @@ def test_a_file_four_times_a_cap_on_memory(tmp_path):
             model.fit(X[:50_000], y[:50_000]).predict(X[:50_000])
         used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
         resource.setrlimit(resource.RLIMIT_DATA, (used + X.nbytes // 4,) * 2)
-        print(json.dumps([(model.fit(X, y).cost_.tolist(), model.score(X, y)) for model in models()]))
+        print(json.dumps([(m.fit(X, y).cost_.tolist(), m.score(X, y)) for m in models()]))
         try:
             np.array(X[:250_000])
         except MemoryError:

@@ -1,4 +1,4 @@
-"""How to place, compile, loop and sum over rows. A backend says how to run, never what to compute."""
+"""How to place, compile, loop and sum over rows. Never what to compute."""
 
 import importlib
 from typing import Any
@@ -16,7 +16,7 @@ _EXTRAS = {"cupy": '".[cuda12]" (or ".[cuda13]", for CUDA 13)', "jax": '".[jax]"
 
 
 def load(name: str) -> Any:
-    """A backend's module, which has `place(data, coding, dtype)` and `devices()`."""
+    """A backend's module. It has `place`, `moved` and `devices`."""
     try:
         return importlib.import_module(f"{__name__}.{_MODULES[name]}")
     except ImportError as error:

@@ -56,7 +56,7 @@ def _chunks(array: Array | None) -> Any:
 
 
 def _compute(function: Callable[..., Any], columns: Sequence[Any]) -> Sequence[Any]:
-    return dask.compute(*map(dask.delayed(function), *columns))  # type: ignore[attr-defined,no-any-return]
+    return dask.compute(*map(dask.delayed(function), *columns))  # type: ignore[no-any-return]
 
 
 def summaries(function: Callable[..., Any], *arrays: Array | None) -> Sequence[Any]:

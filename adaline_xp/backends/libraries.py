@@ -43,4 +43,4 @@ def to_host(array: Array) -> Host:
         case "other":
             info = compat.array_namespace(array).__array_namespace_info__()
             array = np.from_dlpack(compat.to_device(array, info.default_device()))
-    return array if is_sparse(array) else np.asarray(array)  # type: ignore[no-any-return]
+    return array if is_sparse(array) else np.asarray(array)

@@ -81,6 +81,10 @@ def spans(start: int, stop: int, size: int) -> list[slice]:
     return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
 
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
 def wait_until(ready: Callable[[], bool]) -> None:
     """Wait for a device. Unlike a blocking read, this hears Ctrl-C."""
     while not ready():
@@ -210,10 +214,8 @@ class Rows:
     def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
         return rule.gradient(self.xp, block, W, centre, loss=loss.function)
 
-    def gradient(
-        self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
-    ) -> Sums:
-        """The gradient and cost of a batch, by default of all rows."""
+    def gradient(self, loss: Loss, W: Array, centre: Array | None, batch: Any = None) -> Sums:
+        """The gradient and cost of a slice or an array of positions, by default of all rows."""
         batch = slice(0, self.n_rows) if batch is None else batch
         run = isinstance(batch, slice)
         copies = (

@@ -41,7 +41,7 @@ class _Summing(Tracer):
     totals: list[Symbol]
     summands: list[Symbol]
 
-    def sum(self, x: Symbol, **_: Any) -> Symbol:  # type: ignore[override]
+    def sum(self, x: Symbol, **_: Any) -> Symbol:
         self.summands.append(x)
         return self.totals[len(self.summands) - 1]
 

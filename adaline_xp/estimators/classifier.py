@@ -126,7 +126,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if found is not classes and (new := set(found.tolist()) - set(classes.tolist())):
             raise ValueError(
-                f"y has the labels {sorted(new)}, which are not among the classes {classes.tolist()}."
+                f"y has the labels {sorted(new)}, which are not among the classes "
+                f"{classes.tolist()}."
             )
         if len(classes) < 2:
             raise ValueError(
@@ -151,7 +152,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             ), Coding(y.shape[1])
         if online and isinstance(self.class_weight, str):
             raise ValueError(
-                f"class_weight={self.class_weight!r} is not supported for partial_fit, which sees only "
+                f"class_weight={self.class_weight!r} is not supported for partial_fit, "
+                "which sees only "
                 "some rows. Pass a dict, such as compute_class_weight gives."
             )
         codes = labels.encode(y, self.classes_)

@@ -47,7 +47,8 @@ def _restored(value: Any) -> Any:
     if "pairs" in value:
         return dict(value["pairs"])
     generator = np.random.RandomState(0)
-    generator.set_state(("MT19937", *value["mt19937"]))
+    state: Any = ("MT19937", *value["mt19937"])
+    generator.set_state(state)
     return generator
 
 

@@ -105,7 +105,8 @@ def features(X: Any) -> Array:
     X = numeric(X, "X")
     if X.ndim != 2:
         raise ValueError(
-            f"X must be 2D, (rows, features), but has shape {tuple(X.shape)}. Reshape your data with "
+            f"X must be 2D, (rows, features), but has shape {tuple(X.shape)}. Reshape "
+            "your data with "
             "X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one row."
         )
     for size, what in zip(X.shape, ("sample", "feature"), strict=True):

@@ -1,4 +1,4 @@
-"""Applies a function of plain arrays to a Dask array chunk by chunk, or to any other array whole."""
+"""Applies a function to a Dask array chunk by chunk, or to any other array whole."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -78,7 +78,8 @@ def find_classes(y: Array) -> Host:
         require_finite(values, "y")
         if len(fractions := values[values != np.round(values)]):
             raise ValueError(
-                f"Unknown label type: continuous. y holds values such as {fractions[0]:g}, which are "
+                f"Unknown label type: continuous. y holds values such as "
+                f"{fractions[0]:g}, which are "
                 "not classes. Use AdalineRegressor for numbers."
             )
     return classes

@@ -41,7 +41,8 @@ def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
     for name, array in (("y", y), ("sample_weight", weight)):
         if array is not None and array.shape[0] != X.shape[0]:
             raise ValueError(
-                f"X and {name} have inconsistent numbers of samples: {X.shape[0]} and {array.shape[0]}."
+                f"X and {name} have inconsistent numbers of samples: {X.shape[0]} and "
+                f"{array.shape[0]}."
             )
     data = Data(X, y, weight)
     return Data(*load("dask").chunked_alike(data)) if lazy else data
@@ -65,6 +66,7 @@ def _half_square(Y: Array, weight: Array | None) -> float:
 def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any]) -> Problem:
     """`data.y` holds class numbers, or a matrix of targets."""
     X, y, weight = data
+    assert y is not None
     weight = None if weight is None else as_dtype(weight, dtype)
     total_weight = weights.total(weight, X.shape[0])
     if y.ndim == 2:

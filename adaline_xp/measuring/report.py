@@ -86,7 +86,8 @@ def crossover(rows: Sequence[Mapping[str, Any]], over: str, gpus: Sequence[str])
     wins = [size for size in sizes if size > max(losses, default=0)]
     if not wins:
         return f"The CPU still wins at {max(sizes):,} {over}."
-    return f"The GPU wins from {min(wins):,} {over} on{'' if losses else ', the smallest size measured'}."
+    ending = "." if losses else ", the smallest size measured."
+    return f"The GPU wins from {min(wins):,} {over} on{ending}"
 
 
 def versions_line() -> str:

@@ -1,8 +1,8 @@
 """Per-sample LMS as matrix products, exactly.
 
-Row i makes the update w ← w∘ρᵢ + eᵢ·stepᵢ∘aᵢ, with the error eᵢ = yᵢ − w·aᵢ and the decay ρᵢ. Within
-a block of rows the errors solve a triangular system, so the block is an affine map of the weights,
-W ← W − W D + C. All the maps are built side by side and then chained in a tree.
+Row i makes the update w ← w∘ρᵢ + eᵢ·stepᵢ∘aᵢ, with the error eᵢ = yᵢ − w·aᵢ and the decay ρᵢ.
+Within a block of rows the errors solve a triangular system, so the block is an affine map of the
+weights, W ← W − W D + C. All the maps are built side by side and then chained in a tree.
 """
 
 from adaline_xp._types import Array, Namespace

@@ -48,7 +48,10 @@ def scores(xp: Namespace, X: Array, W: Array) -> Array:
 
 
 def column_sums(xp: Namespace, a: Array) -> Array:
-    """Σ over rows, as float64. A running float32 sum of a million rows is off by 1%; a tree is not."""
+    """Σ over rows, as float64.
+
+    A running float32 sum of a million rows is off by 1%; a tree is not.
+    """
     rows, columns = a.shape
     share = rows // _FAN_IN
     if share < _FAN_IN:

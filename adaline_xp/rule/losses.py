@@ -6,6 +6,7 @@ backend and in every fused kernel.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from adaline_xp._types import Array, Namespace
@@ -114,7 +115,8 @@ class Loss(NamedTuple):
     built_in: bool = True
 
 
-class Activation(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Activation:
     function: Transfer
     #: By name. The first is the default.
     losses: Mapping[str, Loss]

@@ -15,5 +15,8 @@ def class_numbers(xp: Namespace, z: Array, *, threshold: float) -> Array:
 
 
 def class_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
-    """One column for each class. A lone output scores the second class, and its negative the first."""
+    """One column for each class.
+
+    A lone output scores the second class, and its negative the first.
+    """
     return softmax(xp, log_probability(xp, xp.concat([-z, z], axis=1) if z.shape[1] == 1 else z))

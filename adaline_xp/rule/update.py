@@ -143,7 +143,7 @@ def update(
     else:
         W, velocity = descend(xp, state.W, state.memory, gradient, steps, speed, load, nesterov)
         new = state._replace(W=W, memory=velocity)
-    if state.running is None:
+    if state.running is None or state.updates is None:
         return new
     # A model that has converged stands still, so that nobody has to ask the device every epoch.
     live = state.running

@@ -97,7 +97,8 @@ class Journal:
             rows = [self._row(number, line) for number, line in enumerate(lines, 1)]
             if torn[: len(_OPENING)] != _OPENING[: len(torn)]:
                 raise ValueError(
-                    f"{self.path} ends in something other than a row of a sweep. Choose another out."
+                    f"{self.path} ends in something other than a row of a sweep. Choose "
+                    "another out."
                 )
             file.truncate(file.tell() - len(torn))
         return rows

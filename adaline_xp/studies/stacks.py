@@ -73,30 +73,25 @@ class _Placed:
         if library_of(self.X) != "dask" and not is_sparse(self.X):
             to_host(self.X[-1:, -1:])
         self.transfer_seconds = time.perf_counter() - start
-        self.eigenvalue = functools.cache(self._eigenvalue)
-
-    def _eigenvalue(self, settings: Settings) -> float:
-        with self.rows.active():
-            found = survey.batch_eigenvalue(
-                self.rows, settings, None, survey.unscaled(self.rows, settings)
-            )
-            survey.require_in_range(self.rows, np.array(found))
-        return found
+        self.eigenvalues: dict[Hashable, float] = {}
 
     def curvature(self, settings: Settings, whole: bool) -> float:
-        """λ for the batches of a run, or λmax for all rows. Runs that agree on it share its passes."""
-        size = None if whole else settings.batch_size
-        kept = {
-            "batch_size": size,
-            "shuffle": size and settings.shuffle,
-            "fit_intercept": settings.fit_intercept,
-        }
-        return self.eigenvalue(Settings._make([None] * len(settings))._replace(**kept))
+        """λ for the batches of a run, or λmax for all rows."""
+        settings, rows = settings._replace(batch_size=None) if whole else settings, self.rows
+        key = settings.batch_size, settings.batch_size and settings.shuffle, settings.fit_intercept
+        if key not in self.eigenvalues:
+            with rows.active():
+                found = survey.batch_eigenvalue(
+                    rows, settings, None, survey.unscaled(rows, settings)
+                )
+                survey.require_in_range(rows, np.array(found))
+            self.eigenvalues[key] = found
+        return self.eigenvalues[key]
 
     def prepare(self, run: Run) -> Settings:
         """Give the run's model what the template learnt about y, and its step."""
         learnt = {k: v for k, v in vars(self.template).items() if k not in vars(run.model)}
-        vars(run.model).update(learnt)
+        run.model.__dict__ |= learnt
         settings = run.model._settings(self.problem)
         if "eta_rel" in run.point:
             limit = survey.step_limit(

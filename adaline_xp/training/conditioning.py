@@ -15,7 +15,7 @@ from adaline_xp.training.survey import Columns
 def standardise(
     columns: Columns, dtype: np.dtype[Any], fit_intercept: bool, in_batches: bool
 ) -> tuple[Host | None, Host]:
-    """The centre to take off X, and each column's share of the step: 1/variance, or 0 if constant."""
+    """The centre to take off X, and each column's share of the step: 1/variance, or else 0."""
     mean, variance = columns
     constant = variance <= (np.finfo(dtype).eps * mean) ** 2
     # Batches leave small means in, so that sparse rows stay sparse and yet take the dense path.

@@ -54,7 +54,7 @@ def diverged_at(
 
 
 def filter_is_stable(
-    error: float, desired: float, signal: float, before: Host, after: Host
+    before: Host, after: Host, error: float, desired: float, signal: float
 ) -> bool:
     """Holds the energy of a filter's error against the most that its first taps could have left."""
     unadapted = desired + np.abs(before).sum() ** 2 * signal

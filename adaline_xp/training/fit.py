@@ -16,10 +16,10 @@ from adaline_xp.rule.gradient import uncentred
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.rule.update import State, Steps
 from adaline_xp.training import diagnosis, survey
-from adaline_xp.training.batches import Batches
-from adaline_xp.training.plan import WHITENED_EPOCHS, Problem, make_job, make_plan
+from adaline_xp.training.plan import WHITENED_EPOCHS, Problem
 from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Carry, Start, cold_start
+from adaline_xp.training.setup import Setup
+from adaline_xp.training.start import Carry, Start
 
 #: Between stretches the host looks for divergence, draws the progress bar and hears Ctrl-C.
 _STRETCH_SECONDS = 0.25
@@ -47,7 +47,6 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
     if shares_order and not isinstance(settings.random_state, int | np.integer):
         return None
     return settings._replace(
-        activation=settings.activation.function,
         eta=automatic,
         # With "auto", whether a penalty is on chooses the method.
         l1=automatic and settings.l1 > 0,
@@ -59,7 +58,10 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
 def train(
     problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool = False
 ) -> list[Outcome]:
-    """Train one model for each of `runs`, which share a `stacking_key`. `online` is `partial_fit`."""
+    """Train one model for each of `runs`, which share a `stacking_key`.
+
+    `online` is `partial_fit`.
+    """
     rows, first = problem.rows, runs[0]
     if rows.scattered and first.rows_per_batch(rows.n_rows) < rows.n_rows:
         raise ValueError(
@@ -87,109 +89,7 @@ def _progress(n_epochs: int, shown: bool) -> Iterator[Callable[[Host], None]]:
         yield advance
 
 
-class _Fit:
-    def __init__(
-        self, problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool
-    ) -> None:
-        self.problem, self.runs, self.starts, self.online = problem, runs, starts, online
-        first = runs[0]
-        self.plan = plan = make_plan(problem, runs, online, starts[0].carry.largest_norm)
-        self.n_epochs = 1 if online else first.n_iter
-        if plan.whitener is not None and plan.tol is not None:
-            self.n_epochs = min(self.n_epochs, WHITENED_EPOCHS)
-        self.job = job = make_job(plan, runs, self.n_epochs)
-        self.rows = rows = plan.rows if first.plain else plan.rows.tuned(job)
-        self.full = job.batch_size == rows.n_rows
-        # Automatic steps span the square of the range of the features.
-        extreme = (
-            plan.idle is not None and np.abs(np.log10(plan.rate[plan.rate > 0])).max(initial=0) > 30
-        )
-        self.dtype = np.dtype(float) if plan.accelerated or extreme else rows.dtype
-        (self.centre,) = rows.put_all([None if plan.on_factor else plan.centre])
-        cold, self.initial, self.generator = self._starting_weights()
-        self.steps = self._steps(cold)
-        penalised = self.steps.l1 is not None or self.steps.l2 is not None
-        self.batches = Batches(
-            rows, job, first, problem.total_weight, penalised, self.generator, starts[0].carry.t
-        )
-
-    def _starting_weights(self) -> tuple[Host, Host, np.random.RandomState | None]:
-        """The cold start and the actual one, in the plan's coordinates, and the shuffler."""
-        plan, first = self.plan, self.runs[0]
-        shape, shuffles = (
-            (self.rows.coding.n_outputs, 1 + self.rows.n_features),
-            first.shuffle and not self.full,
-        )
-        drawn = [
-            cold_start(run, start, shape, shuffles, start.coef is None or plan.tol is not None)
-            for run, start in zip(self.runs, self.starts, strict=True)
-        ]
-        cold = np.stack([W for W, _ in drawn])
-        if plan.idle is not None:  # Random weights should suit the scaled features.
-            cold *= np.sqrt(plan.rate / np.maximum(plan.eta[:, None], 1e-300))[:, None, :]
-        if plan.bias is not None:
-            cold[..., 0] = plan.bias
-        initial = cold.copy()
-        for W, start in zip(initial, self.starts, strict=True):
-            if start.coef is not None:
-                W[:, 1:] = start.coef
-            if start.coef is not None or start.intercept is not None:
-                W[:, 0] = 0 if start.intercept is None else start.intercept
-                W[...] = W if plan.centre is None else uncentred(np, W, -plan.centre)
-        for W in (cold, initial):
-            W[..., 0] *= first.fit_intercept
-            if plan.idle is not None:
-                W[..., plan.idle] = 0
-        return cold.astype(self.dtype), initial.astype(self.dtype), drawn[0][1]
-
-    def _steps(self, cold: Host) -> Steps:
-        """The `Steps`, on the host."""
-        plan, momentum = self.plan, self.runs[0].momentum
-        slopes = np.arange(plan.rate.shape[1]) > 0
-        strengths = (np.array([getattr(run, name) for run in self.runs]) for name in ("l2", "l1"))
-        l2, l1 = (
-            (s[:, None, None] * slopes).astype(self.dtype) if s.any() else None for s in strengths
-        )
-        rate = plan.rate[:, None, :].astype(self.dtype)
-        steps = Steps(
-            rate, l2, l1, np.asarray(momentum, self.dtype) if momentum else None, plan.whitener
-        )
-        if plan.tol is None:
-            return steps
-        eps = float(np.finfo(self.rows.dtype).eps)
-        limit = plan.tol**2 * self._progress_at(cold, steps)
-        if plan.accelerated:  # A gradient that starts at rounding level cannot fall further.
-            limit = np.maximum(limit, eps**2 * self.problem.idle_cost / 4)
-        return steps._replace(limit=limit, rounding=np.asarray(eps / 2, self.dtype))
-
-    def _gradient_at(self, W: Host) -> list[Host]:
-        rows = self.rows
-        return [rows.get(part) for part in rows.gradient(self.job.loss, rows.put(W), self.centre)]
-
-    def _progress_at(self, W: Host, steps: Steps) -> Host:
-        gradient = self._gradient_at(W)[0]
-        return np.asarray(rule.progress(np, W, gradient, steps, self.problem.total_weight))
-
-    def _first_state(self) -> State:
-        W, n_models = self.initial, len(self.runs)
-        state = State(W)
-        if self.plan.accelerated:
-            state = State(W, W, np.zeros((n_models, 1, 1)))
-        elif self.steps.momentum is not None:
-            kept = (start.carry.velocity for start in self.starts)
-            state = State(
-                W,
-                np.stack([np.zeros_like(W[0]) if v is None else v for v in kept]).astype(
-                    self.dtype
-                ),
-            )
-        if self.full and self.plan.tol is not None:
-            state = state._replace(
-                running=np.ones((n_models, 1, 1), bool),
-                updates=np.zeros((n_models, 1, 1), np.int32),
-            )
-        return state
-
+class _Fit(Setup):
     @property
     def _stops_without_mistakes(self) -> bool:
         return self.job.loss is PERCEPTRON and self.runs[0].eta is None
@@ -202,11 +102,11 @@ class _Fit:
             return True
         if self.full or self.plan.tol is None:
             return False
-        return bool(rule.converged(np, W, self._progress_at(W, self.steps), self.steps).all())
+        return bool(rule.converged(np, W, self.progress_at(W, self.steps), self.steps).all())
 
     @functools.cached_property
     def _starting_costs(self) -> Host:
-        return self._gradient_at(self.initial)[1]
+        return self.gradient_at(self.initial)[1]
 
     def _first_cost(self, model: int) -> float:
         known = self.starts[model].carry.first_cost
@@ -223,7 +123,7 @@ class _Fit:
             max(1, int(_STRETCH_SECONDS / rows.epoch_seconds(self.job))), self.batches.most_epochs
         )
         length = 1 if watched else length if plan.tol is None else min(length, rows.patience)
-        state, steps = State(*rows.put_all(self._first_state())), Steps(*rows.put_all(self.steps))
+        state, steps = State(*rows.put_all(self.first_state())), Steps(*rows.put_all(self.steps))
         history: list[Host] = []
         failed: dict[int, int] = {}
         done, W, converged = 0, self.initial, np.zeros(n_models, bool)
@@ -280,7 +180,7 @@ class _Fit:
             W = uncentred(np, np.hstack([exact, W[:, 1:]], dtype=float), plan.centre).astype(dtype)
         key, position = (carry.shuffle_key, carry.shuffle_position)
         if self.generator:
-            key, position = self.generator.get_state()[1:3]  # type: ignore[assignment,index]
+            key, position = self.generator.get_state()[1:3]
         first_cost = carry.first_cost
         carry = Carry(
             t=carry.t + len(costs) * self.batches.per_epoch,
@@ -301,5 +201,8 @@ class _Fit:
         warning = diagnosis.saturation(W, costs[-1], run, problem)
         solved = converged or (plan.whitener is not None and len(costs) == WHITENED_EPOCHS)
         if warning is None and plan.tol is not None and not solved:
-            warning = f"The gradient was still above tol={plan.tol:g} after n_iter={len(costs)} epochs. Raise n_iter or tol."
+            warning = (
+                f"The gradient was still above tol={plan.tol:g} after n_iter={len(costs)} "
+                "epochs. Raise n_iter or tol."
+            )
         return outcome._replace(warning=warning)

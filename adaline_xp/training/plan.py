@@ -99,7 +99,9 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
     rows, first = problem.rows, runs[0]
     size, l2 = first.rows_per_batch(rows.n_rows), np.array([run.l2 for run in runs])
     full, linear = size == rows.n_rows, first.loss is LEAST_SQUARES
-    whiten = full and linear and not any(run.l1 for run in runs) and _can_whiten(rows, l2.any())
+    whiten = (
+        full and linear and not any(run.l1 for run in runs) and _can_whiten(rows, bool(l2.any()))
+    )
     on_factor = (
         full
         and linear

@@ -35,7 +35,7 @@ class Start(NamedTuple):
 def cold_start(
     settings: Settings, start: Start, shape: tuple[int, int], shuffles: bool, needed: bool
 ) -> tuple[Host, Any]:
-    """The weights of a fit from nothing, if `needed`, and the generator of its order, if it shuffles."""
+    """The weights of a fit from nothing, if `needed`, and its generator, if it shuffles."""
     at_random = settings.eta is not None or not settings.activation.starts_at_zero
     resumes = shuffles and start.carry.shuffle_key is not None
     W, generator = np.zeros(shape), None

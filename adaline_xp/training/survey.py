@@ -68,7 +68,10 @@ _QUADRATIC = Loss(_quadratic)
 
 
 def largest_eigenvalue(rows: Rows, centre: Host | None, scale: Host, plain: bool) -> float:
-    """λmax of AᵀSA for A = √scale·[1, X − centre], by block Lanczos. Each round is a pass over X."""
+    """λmax of AᵀSA for A = √scale·[1, X − centre], by block Lanczos.
+
+    Each round is a pass over X.
+    """
     m, width, root = rows.coding.n_outputs, len(scale), np.sqrt(scale)
     if (rows.n_rows + 10 * width) * (width + m) ** 2 < _FEW_PRODUCTS:
         shift = np.concatenate(
@@ -108,7 +111,7 @@ def largest_norm(rows: Rows, centre: Host | None, scale: Host) -> float:
 
 
 def batch_eigenvalue(rows: Rows, settings: Settings, centre: Host | None, scale: Host) -> float:
-    """What λmax is to a full batch: times c, the curvature that the step of a batch must respect."""
+    """The λ that bounds the step of a batch, as λmax does that of a full one."""
     N, B = rows.n_rows, settings.rows_per_batch(rows.n_rows)
     if B == 1:
         return largest_norm(rows, centre, scale)

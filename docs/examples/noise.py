@@ -1,4 +1,7 @@
-"""Noise cancelling. One microphone hears a tone and an echo of some noise; another, only the noise."""
+"""Noise cancelling.
+
+One microphone hears a tone and an echo of some noise; another, only the noise.
+"""
 
 import numpy as np
 from matplotlib import pyplot

@@ -19,7 +19,7 @@ from adaline_xp.backends.cpu.rows import NumpyRows, ScipyRows
 from adaline_xp.backends.cpu.simd import GROUPS, VECTOR_BYTES
 from adaline_xp.backends.cpu.sparse_loops import Csr, add_sparse_gradient, train_sparse
 from adaline_xp.backends.cpu.threads import count_tasks, in_parallel
-from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums, combined, spans
+from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums, combined, round_up, spans
 from adaline_xp.backends.traced import loss_program
 from adaline_xp.backends.tracing import Program
 from adaline_xp.errors import KernelWarning
@@ -72,10 +72,6 @@ def _frozen(array: Array | None, dtype: Any = None, ndim: int = 1) -> Host:
     return view
 
 
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 class _Compiled(NumpyRows):
     """What the dense and the sparse loops share."""
 
@@ -103,7 +99,7 @@ class _Compiled(NumpyRows):
     def _group(self, n_outputs: int) -> int:
         """Each size is compiled apart, so only larger data get the one that suits them best."""
         sizes = GROUPS if self.n_stored > _TIDIED // 4 else GROUPS[-1:]
-        return min(sizes, key=lambda size: _round_up(n_outputs, size) * (1 + 1 / size))
+        return min(sizes, key=lambda size: round_up(n_outputs, size) * (1 + 1 / size))
 
     def _scratch(self, n_rows: int, width: int, n_outputs: int, total: tuple[int, ...]) -> Scratch:
         tile = _aligned((n_rows, width), self.dtype)
@@ -170,7 +166,7 @@ class _Compiled(NumpyRows):
         return Ran(state, model.costs, model.scores if job.records else None)
 
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:
-        return cells[0].size * 2e-10
+        return float(cells[0].size) * 2e-10
 
 
 class FusedRows(_Compiled):
@@ -187,11 +183,12 @@ class FusedRows(_Compiled):
 
     def _padded(self, n_outputs: int) -> tuple[int, int]:
         lanes = VECTOR_BYTES // self.dtype.itemsize
-        return _round_up(n_outputs, self._group(n_outputs)), _round_up(1 + self.n_features, lanes)
+        return round_up(n_outputs, self._group(n_outputs)), round_up(1 + self.n_features, lanes)
 
     def _tile_scratch(self, shape: tuple[int, ...]) -> Scratch:
         n_outputs, width = shape
-        # With few outputs the tile should stay in the first-level cache, and with many in the second.
+        # With few outputs the tile should stay in the first-level cache, and with many in the
+        # second.
         fitting = min(_TILE_BYTES * (2 * n_outputs if n_outputs > 2 else 4), _MOST_TILE_BYTES) // (
             width * self.dtype.itemsize
         )
@@ -230,7 +227,7 @@ class FusedRows(_Compiled):
             return scratch.total, cost
 
         size = -(-(stop - start) // self._tasks(stop - start, n_models * m))
-        total, cost = combined(in_parallel(part, spans(start, stop, _round_up(size, 16))))
+        total, cost = combined(in_parallel(part, spans(start, stop, round_up(size, 16))))
         return total[: n_models * m, :width].reshape(W.shape), cost
 
     def run(
@@ -279,7 +276,7 @@ class BlasRows(_Compiled):
     def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
         X, weights = block.X if centre is None else block.X - centre, W.reshape(-1, W.shape[2])
         weights, cost, count = weights.astype(self.dtype, copy=False), np.zeros(len(W)), len(X)
-        scratch = self._scratch(_round_up(count, 16), 1, len(weights), (0, 0))
+        scratch = self._scratch(round_up(count, 16), 1, len(weights), (0, 0))
         z = np.matmul(weights[:, 1:], X.T, out=scratch.Z[:, :count])
         z += weights[:, :1]
         source = self._source(np.empty((0, 0)), None, None, None, *block[1:])
@@ -310,8 +307,17 @@ class FusedSparseRows(_Compiled, ScipyRows):
         slots = np.zeros(self.n_features, np.intp)
         slots[centred] = np.arange(1, len(centred) + 1)
         lines = np.concatenate([[0], centred + 1, np.zeros(self._longest, np.intp)])
-        arrays = (_frozen(array) for array in (X.data, X.indices, X.indptr))
-        return Csr(*arrays, lines, 1 + len(centred), slots, np.zeros(len(lines), self.dtype), rests)
+        values, columns, starts = map(_frozen, (X.data, X.indices, X.indptr))
+        return Csr(
+            values,
+            columns,
+            starts,
+            lines,
+            1 + len(centred),
+            slots,
+            np.zeros(len(lines), self.dtype),
+            rests,
+        )
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None

@@ -1,6 +1,6 @@
 """The CPU's loops over rows, for Numba. The loss and the update arrive as traced programs.
 
-A few rows at a time are copied into a tile that stays in the first-level cache, as `[1, x − centre]`
+A few rows at a time are copied into a tile that stays in the cache, as `[1, x − centre]`
 in the working dtype. Both products read the tile, so X crosses the memory bus once, and the bias is
 a column like any other.
 """
@@ -113,12 +113,15 @@ def _score_tile(
     start: int,
     count: int,
     passes: int,
-) -> tuple[int, int]:
-    """Fill the tile and Z. Gives the address and stride at which to go on fetching the next tile."""
+) -> tuple[Any, int]:
+    """Fill the tile and Z.
+
+    Gives the address and stride at which to go on fetching the next tile.
+    """
     X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
-    by_columns = X.strides[0] == X.itemsize and not source.order.size
+    by_columns = (X.strides[0] == X.itemsize or X.shape[1] < 8) and not source.order.size
     for k in range(X.shape[1] if by_columns else 0):
-        column = np.intp(X.ctypes.data) + k * X.strides[1] + (start + count) * X.itemsize
+        column = np.intp(X.ctypes.data) + k * X.strides[1] + (start + count) * X.strides[0]
         for offset in range(0, count * X.itemsize, 64):
             simd.prefetch(column + offset)
         for slot in range(count):
@@ -325,7 +328,7 @@ def _guided_inputs(
     cells, wide = model.cells, np.float64
     own = wide(cells[W, j, k]), wide(cells[VELOCITY, j, k]), G[j, k], wide(cells[RATE, j, k])
     shared = wide(model.momentum), wide(pace[0]), wide(pace[1])
-    return own + (wide(cells[L2, j, k]), wide(cells[L1, j, k])) + shared + status  # noqa: RUF005
+    return own + (wide(cells[L2, j, k]), wide(cells[L1, j, k])) + shared + status
 
 
 def train_guided(
@@ -355,13 +358,13 @@ def train_guided(
                 for k in range(width):
                     terms = simd.evaluate(
                         summands, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )  # noqa: RUF005
+                    )
                     a, b, c = a + terms[0], b + terms[1], c + terms[2]
             for j in range(number * m, (number + 1) * m):
                 for k in range(width):
                     new = simd.evaluate(
                         update, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )  # noqa: RUF005
+                    )
                     cells[W, j, k], cells[VELOCITY, j, k] = new[0], new[1]
             line[0], line[1], line[2] = new[2], new[3], new[4]
             running |= line[1] > 0 or line[2] == 0  # Without a limit, no updates are counted.

@@ -26,7 +26,7 @@ VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 GROUPS = (5, 4, 2) if VECTOR_BYTES == 64 else (3, 2)
 
 
-class ProgramType(types.Dummy):  # type: ignore[misc]
+class ProgramType(types.Dummy):
     """A program travels as the type of an argument, so Numba compiles once for each."""
 
     def __init__(self, program: Program, name: str) -> None:
@@ -107,7 +107,10 @@ def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any, group: 
 
 
 def _add_across(lanes: Lanes, four: list[Value]) -> Value:
-    """The sums of four vectors, as one vector of four. Shuffles stay within groups of four lanes."""
+    """The sums of four vectors, as one vector of four.
+
+    Shuffles stay within groups of four lanes.
+    """
 
     def pair(a: Value, b: Value) -> Value:
         n = lanes.count

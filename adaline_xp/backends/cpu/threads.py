@@ -31,7 +31,10 @@ def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def count_tasks(seconds: float) -> int:
-    """How many tasks to cut some work into. The cores play no part, so neither do they in the bits."""
+    """How many tasks to cut some work into.
+
+    The cores play no part, so neither do they in the bits.
+    """
     return 1 << min(7, int(math.log(max(1.0, seconds / 1e-4), 4)))
 
 

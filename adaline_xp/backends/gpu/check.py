@@ -56,18 +56,18 @@ def check(gpu: Any, spec: Spec, job: Job, fit: Fit | None) -> None:
         return [None if array is None else xp.asarray(array) for array in arrays]
 
     small = job._replace(batch_size=size)
-    engine = Engine(gpu, spec, Data(_laid_out(xp, X, spec), *put(*data[1:])), *put(centre), small)
+    engine = Engine(gpu, spec, Data(_laid_out(xp, X, spec), *put(*data[1:])), put(centre)[0], small)
     engine.resident = tiles.resident(spec, job.batch_size, job.records)
     if fit is None:
         found, expected = engine.gradient(*put(W)), plain.gradient(job.loss, W, centre)
     else:
         like, steps = fit
-        terms = (
+        l2, l1 = (
             drawn(spec.n_models, 1, 1 + spec.n, wanted=term is not None, scale=0.1 / size)
             for term in steps[1:3]
         )
         rate = drawn(spec.n_models, 1, 1 + spec.n, scale=1 / (size * spec.n))
-        steps = Steps(rate, *terms, drawn(wanted=steps.momentum is not None))
+        steps = Steps(rate, l2, l1, drawn(wanted=steps.momentum is not None))
         ones = np.ones((spec.n_models, 1, 1))
         made_up = zip(like[1:], (W / 8, ones, ones > 0, ones.astype(np.int32)), strict=True)
         state = State(W, *(None if part is None else value for part, value in made_up))

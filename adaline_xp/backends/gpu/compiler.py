@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ class Call(NamedTuple):
 
     kernel: Any
     arguments: tuple[Any, ...]
-    constants: tuple[Hashable, ...]
+    constants: tuple[Any, ...]
     warps: int = 4
     stages: int = 1
 
@@ -65,7 +65,10 @@ def _flat(arguments: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def parameters(call: Call) -> tuple[Any, ...]:
-    """What the compiled function takes. Triton appends two pointers to scratch that we never use."""
+    """What the compiled function takes.
+
+    Triton appends two pointers to scratch that we never use.
+    """
     values = (
         np.int64(value) if isinstance(value, int) else value for value in _flat(call.arguments)
     )

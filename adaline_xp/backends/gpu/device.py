@@ -90,5 +90,5 @@ _gpu = functools.cache(Gpu)
 
 class FusedCupyRows(Fused, CupyRows):
     @property
-    def gpu(self) -> Gpu:  # type: ignore[override]
+    def gpu(self) -> Gpu:
         return _gpu(self.device.id)

@@ -100,7 +100,7 @@ class Engine:
         return total[..., :-1].copy(), total[..., -1].sum(axis=1)
 
     def _follow(self, order: Host) -> None:
-        """The bound kernels point at one array of row numbers, so it is kept while it is big enough."""
+        """The bound kernels point at one array of row numbers, kept while it is big enough."""
         order = self.gpu.xp.asarray(order, np.int64).ravel()
         if self.source.order is self.source.counter or len(self.source.order) < len(order):
             self.source = self.source._replace(order=order.copy())
@@ -124,7 +124,8 @@ class Engine:
             terms,
             terms if steps.momentum is None else steps.momentum,
             xp.ascontiguousarray(xp.asarray(stretch.pace, spec.held)),
-            *stretch.pace.shape[:2],
+            stretch.pace.shape[0],
+            stretch.pace.shape[1],
             xp.zeros((stretch.n_epochs, spec.n_models, spec.m)),
             traced.status(xp, state, steps),
         )

@@ -26,8 +26,8 @@ _checked: set[Hashable] = set()
 
 def _warn(error: Exception) -> None:
     cause = str(error).strip().rpartition("\n")[2]
-    message = f"A fused kernel cannot be used ({type(error).__name__}: {cause}), so the plain rule runs instead."
-    warnings.warn(message, KernelWarning, stacklevel=2)
+    message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
+    warnings.warn(message + cause, KernelWarning, stacklevel=2)
 
 
 class Fused(Rows):

@@ -12,11 +12,12 @@ from adaline_xp.backends.gpu import tiles
 from adaline_xp.backends.gpu.compiler import Call
 from adaline_xp.backends.gpu.kernels import moments, one_pass, two_pass
 from adaline_xp.backends.gpu.spec import Source, Spec, Work
-from adaline_xp.backends.rows import spans
+from adaline_xp.backends.rows import round_up, spans
 
 #: Bounds each of the scratch arrays of the two products.
 _SCRATCH_BYTES = 1 << 28
-#: Float16 planes hold float32's digits for values this many binary orders below their column's largest.
+#: Float16 planes hold float32's digits for values this many binary orders below their column's
+#: largest.
 _SPAN = 16
 
 
@@ -61,10 +62,10 @@ def many_outputs(
 ) -> Pass:
     """With `keep`, X is split once into a second copy of its own size, if memory is plentiful."""
     xp, tile = gpu.xp, tiles.two_pass(spec, gpu.shared_bytes)
-    height, pitch = tiles.round_up(source.batch_size, tile.rows), tile.n * tile.planes
+    height, pitch = round_up(source.batch_size, tile.rows), tile.n * tile.planes
     keep = keep and 2 * height * pitch < gpu.free_bytes() // 3
     each = max(4 * tile.m * (1 + tile.apart), 0 if keep else 2 * pitch)
-    size = tiles.round_up(-(-height // -(-height * each // _SCRATCH_BYTES)), tile.rows)
+    size = round_up(-(-height // -(-height * each // _SCRATCH_BYTES)), tile.rows)
     planes = xp.empty((height if keep else size, pitch), np.float16)
     if keep:
         _split(gpu, spec, source, 0, largest, planes)()
@@ -88,11 +89,11 @@ def many_outputs(
             n_tiles,
             again,
             shares,
-            warps=tile.back_warps,
+            warps=tile.warps,
             stages=tile.stages,
         )
 
-    across = tile.m // tile.back_slots * (tile.n // tile.back_features)
+    across = tile.m // tile.slots * (tile.n // tile.features)
     down = min(
         max(1, gpu.capacity(backward(planes, 0, 0, xp.empty(1))) // across), size // tile.rows
     )

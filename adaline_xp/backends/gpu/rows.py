@@ -33,7 +33,8 @@ def on_device(device: Any) -> Iterator[None]:
             yield
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise MemoryError(
-            f"GPU {device.id} has too little free memory ({error}). Free some, or pass X as a NumPy "
+            f"GPU {device.id} has too little free memory ({error}). Free some, or pass X "
+            "as a NumPy "
             'array with backend="cupy", which streams it through.'
         ) from error
 

@@ -1,13 +1,15 @@
-"""The tile sizes of each kernel."""
+"""The tile sizes of each kernel, and which kernel a problem gets."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from adaline_xp.backends.gpu.spec import Spec, power_of_two
+from adaline_xp.backends.rows import round_up
 
 
 @dataclass(frozen=True)
@@ -16,16 +18,14 @@ class OnePass:
     slots: int
     slices: int
     widths: tuple[int, ...]
-    ahead: int = 1
-    stages: int = 1
-    flip: bool = False
-    mode: str = "t3"
-    vector: int = 4
-    late: bool = False
-    front: bool = False
-    direct: bool = True
-    touch: int = 0
-    sectors: int = 32
+    #: The features in one load.
+    vector: int
+    #: Whether the outputs take the tensor core's long side, of 16, and X its short one.
+    turned: bool
+    #: The steps between the elements that are loaded ahead, and how many there are along a row.
+    touch_rows: int
+    touch_columns: int
+    touches: int
 
     @property
     def starts(self) -> tuple[int, ...]:
@@ -38,19 +38,17 @@ class OnePass:
 
 @dataclass(frozen=True)
 class TwoPass:
+    #: The features and outputs with their padding, and the planes of X.
     n: int
     m: int
     planes: int
+    slots: int
+    depth: int
+    #: Whether the loss needs more outputs at once than a tile holds, and so a kernel of its own.
+    apart: bool
     rows: int = 128
-    slots: int = 128
-    depth: int = 64
-    apart: bool = False
-    outside: int = 1
-    back_slots: int = 128
-    back_features: int = 128
-    back_depth: int = 64
+    features: int = 128
     warps: int = 8
-    back_warps: int = 8
     stages: int = 3
 
 
@@ -59,8 +57,8 @@ class Resident:
     rows: int
     slots: int
     features: int
-    records: bool = False
-    warps: int = 4
+    records: bool
+    warps: int
 
 
 @dataclass(frozen=True)
@@ -75,47 +73,52 @@ class Columns:
     features: int
 
 
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 def one_pass(spec: Spec) -> OnePass | None:
-    slots = max(8, power_of_two(spec.slots))
-    cells = round_up(spec.n, 16) * slots * (1 + spec.double)
-    if cells > 16384 or slots > 32:
+    """None if the weights and their gradient do not fit in the registers of eight warps."""
+    slots, itemsize = max(8, power_of_two(spec.slots)), np.dtype(spec.stored).itemsize
+    cells = round_up(spec.n, 16) * slots
+    if cells > (8192 if spec.double else 16384) or slots > 32:
         return None
-    slices = min(8, power_of_two(-(-cells // 1024)), power_of_two(-(-spec.n // 16)))
+    slices = min(8, power_of_two(-(-cells // (512 if spec.double else 1024))))
     each = round_up(-(-spec.n // slices), 16)
-    widths = tuple(1 << bit for bit in range(10, 3, -1) if each >> bit & 1)
-    vector = int(np.gcd.reduce([spec.unit, spec.n, 16 // np.dtype(spec.stored).itemsize]))
-    return OnePass(16, slots, slices, widths, flip=slots > 8, front=slots > 8, vector=vector)
+    rows, sector = 32 if each * (1 + spec.double) <= 32 and slots == 8 else 16, 32 // itemsize
+    down, across = (min(sector, rows), 1) if spec.dense_axis == 0 else (1, sector)
+    return OnePass(
+        rows=rows,
+        slots=slots,
+        slices=slices,
+        widths=tuple(1 << bit for bit in range(8, 3, -1) if each >> bit & 1),
+        vector=math.gcd(spec.unit, spec.n, 16 // itemsize),
+        turned=slots > 8 and not spec.double,
+        touch_rows=down,
+        touch_columns=across,
+        touches=power_of_two(-(-spec.n // across)),
+    )
 
 
 def two_pass(spec: Spec, shared_bytes: int) -> TwoPass:
     slots = 64 if spec.slots <= 64 else 128
-    depth = 64 if shared_bytes >= 200_000 else 32
-    apart = spec.loss.couples_outputs and spec.group > slots
     return TwoPass(
-        round_up(spec.n, 128),
-        round_up(spec.slots, slots),
-        2,
+        n=round_up(spec.n, 128),
+        m=round_up(spec.slots, slots),
+        planes=1 if spec.short else 2,
         slots=slots,
-        depth=depth,
-        apart=apart,
-        back_slots=slots,
-        back_depth=depth,
+        depth=64 if shared_bytes >= 200_000 else 32,
+        apart=spec.loss.couples_outputs and spec.group > slots,
     )
 
 
 def covers(spec: Spec) -> bool:
+    """Whether a gradient kernel is made for the problem. In float64, cuBLAS has many outputs."""
     wide_loss = spec.loss.couples_outputs and spec.group > 1 << 15
     return one_pass(spec) is not None or not (spec.double or wide_loss)
 
 
 def resident(spec: Spec, batch_size: int, records: bool) -> Resident | None:
+    """None if a batch's products do not fit in the registers of one program."""
     rows, slots, features = map(power_of_two, (batch_size, spec.slots, spec.n))
     cells = rows * slots * features * (1 + spec.double)
-    if cells > (1 << 15 if rows == 1 else 1 << 14):
+    if cells > (1 << 16 if records else 1 << 14):
         return None
     return Resident(rows, slots, features, records, min(16, max(1, cells // 1024)))
 

@@ -62,7 +62,10 @@ def upload(array: Host) -> Array:
 
 
 def stream_through(data: Data, selections: Iterable[slice | Host], size: int) -> Iterator[Data]:
-    """Each selection of at most `size` rows, on the device. The next travels while one is in use."""
+    """Each selection of at most `size` rows, on the device.
+
+    The next travels while one is in use.
+    """
     compute, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
     conveyor = Conveyor(max(part[:1].nbytes for part in data if part is not None))
     rooms = [

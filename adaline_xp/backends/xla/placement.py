@@ -50,7 +50,7 @@ def without_explicit_axes(array: Array) -> Array:
 
 
 def usable(result: Array) -> Array:
-    """A result in the widest type that the user's JAX settings keep, or as NumPy if labels would change."""
+    """A result in a type that the user's JAX settings keep, or as NumPy if labels would change."""
     narrow = jax.dtypes.canonicalize_dtype(result.dtype)
     if narrow == result.dtype:
         return result

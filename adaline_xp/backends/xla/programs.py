@@ -81,8 +81,7 @@ def _over_blocks(
     part: Callable[[Any, int], Sums], n_rows: int, size: int, combine: Combine
 ) -> Sums:
     """Combine `part(start, size)` over blocks that cover the rows."""
-    whole, rest = divmod(n_rows, size)
-    first = rest or size
+    first = n_rows % size or size
     total = part(0, first)
     if n_rows == first:
         return total
@@ -119,7 +118,13 @@ def _program(rows_out: bool = False) -> Callable[[Callable[..., Any]], Callable[
 
 
 def _across_shards(layout: Layout, sums: Any, largest: bool = False) -> Any:
-    return sums if layout.mesh is None else (lax.pmax if largest else lax.psum)(sums, layout.axes)
+    return (
+        sums
+        if layout.mesh is None
+        else lax.pmax(sums, layout.axes)
+        if largest
+        else lax.psum(sums, layout.axes)
+    )
 
 
 @_program()
@@ -206,7 +211,7 @@ def run(
         state, cost = batch(carry, whole, rest)[0] if rest else carry
         return state, (cost, scores)
 
-    def epoch_unless_converged(state: State, number: Array) -> Any:
+    def epoch_unless_converged(state: Any, number: Array) -> Any:
         rest = lambda state, _: (state, (jnp.zeros(job.n_models), None))  # noqa: E731
         return lax.cond(jnp.any(state.running), epoch, rest, state, number)
 

@@ -48,7 +48,7 @@ def whole_on(array: Array) -> Any:
 
 
 def _revision(loss: Loss, n_outputs: int, dtype: np.dtype[Any]) -> object:
-    """JAX knows a function by its identity, and would miss a change to a value that it refers to."""
+    """JAX knows a function by its identity, and would miss a change to what it refers to."""
     if loss.built_in:
         return None
     z = jax.ShapeDtypeStruct((2, n_outputs), dtype)
@@ -165,7 +165,7 @@ class JaxRows(Rows):
         layout = self._layout(len(W), centre is not None, loss)
         sums = tuple(programs.gradient(layout, Job(loss, self.n_rows), self._operands, W, centre))
         # A CPU copies faster than it computes, so streamed pieces would pile up in the queue.
-        return jax.block_until_ready(sums) if self.on_cpu else sums  # type: ignore[no-any-return]
+        return jax.block_until_ready(sums) if self.on_cpu else sums
 
     def run(
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
@@ -200,7 +200,7 @@ class JaxSparseRows(JaxRows):
             np.append(X.indices, X.indices.dtype.type(0)),
             X.indptr,
         )
-        self.placed = jax.device_put(data._replace(X=csr))
+        self.placed: Data = jax.device_put(data._replace(X=csr))
         super().__init__(data, coding, dtype)
         self.speed = Speed(2e-5, 2e-8, 4e-9)
 

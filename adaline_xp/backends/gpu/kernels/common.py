@@ -30,12 +30,14 @@ def rows_at(
 
 
 @triton.jit
-def address(source: tl.tuple, row: tl.tensor, column: tl.tensor, spec: tl.constexpr) -> tl.tensor:
+def address(
+    origin: tl.tensor, source: tl.tuple, row: tl.tensor, column: tl.tensor, spec: tl.constexpr
+) -> tl.tensor:
     if spec.dense_axis != 0:
         row = row * (source.row_stride * spec.unit)
     if spec.dense_axis != 1:
         column = column * (source.column_stride * spec.unit)
-    return source.X + row + column
+    return origin + row + column
 
 
 @triton.jit
@@ -43,7 +45,7 @@ def stored_features(
     source: tl.tuple, row: tl.tensor, column: tl.tensor, real: tl.tensor, spec: tl.constexpr
 ) -> tl.tensor:
     """X as it is stored, or zero beyond its edges. `row` and `column` broadcast together."""
-    return tl.load(address(source, row, column, spec), real & (column < spec.n), 0.0)
+    return tl.load(address(source.X, source, row, column, spec), real & (column < spec.n), 0.0)
 
 
 @triton.jit

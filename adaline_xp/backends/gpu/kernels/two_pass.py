@@ -138,24 +138,12 @@ def forward(
     x_at = planes + local.to(tl.int64)[:, None] * (tile.n * tile.planes) + column[None, :]
     w_at = work.w + slot[None, :] * (2 * tile.n) + column[:, None]
     z = tl.zeros((tile.rows, tile.slots), tl.float32)
-    small = tl.zeros((tile.rows, tile.slots), tl.float32)
     for first in range(0, tile.n, tile.depth):
         x, w = tl.load(x_at + first), tl.load(w_at + first)
-        if tile.outside == 1:
-            part = tl.dot(x, tl.load(w_at + first + tile.n))
-            if tile.planes == 2:
-                part = tl.dot(tl.load(x_at + first + tile.n), w, part)
-            z += tl.dot(x, w, part)
-        elif tile.outside == 2:
-            small = tl.dot(x, tl.load(w_at + first + tile.n), small)
-            small = tl.dot(tl.load(x_at + first + tile.n), w, small)
-            z = tl.dot(x, w, z)
-        else:
-            z = tl.dot(x, tl.load(w_at + first + tile.n), z)
-            z = tl.dot(tl.load(x_at + first + tile.n), w, z)
-            z = tl.dot(x, w, z)
-    if tile.outside == 2:
-        z += small
+        part = tl.dot(x, tl.load(w_at + first + tile.n))
+        if tile.planes == 2:
+            part = tl.dot(tl.load(x_at + first + tile.n), w, part)
+        z += tl.dot(x, w, part)
     line, present = outputs_at(slot, spec)
     bias = tl.load(W + line * (spec.n + 1), present, 0.0).to(tl.float32)
     z = z * tl.load(work.w_unscale + slot)[None, :] + bias[None, :]
@@ -209,17 +197,17 @@ def backward(
     tile: tl.constexpr,
 ) -> None:
     """ΔᵀX for a tile of outputs and features, over this program's share of the rows."""
-    across: tl.constexpr = tile.m // tile.back_slots
-    slot = tl.program_id(0) % across * tile.back_slots + tl.arange(0, tile.back_slots)
-    column = tl.program_id(0) // across * tile.back_features + tl.arange(0, tile.back_features)
+    across: tl.constexpr = tile.m // tile.slots
+    slot = tl.program_id(0) % across * tile.slots + tl.arange(0, tile.slots)
+    column = tl.program_id(0) // across * tile.features + tl.arange(0, tile.features)
     each = tl.cdiv(n_tiles, tl.num_programs(1)).to(tl.int32)
     start = tl.program_id(1) * each
     stop = tl.minimum(start + each, n_tiles).to(tl.int32)
-    local = tl.arange(0, tile.back_depth)
+    local = tl.arange(0, tile.depth)
     x_at = planes + local[:, None] * (tile.n * tile.planes) + column[None, :]
     delta_at = work.delta + local[None, :] * (2 * tile.m) + slot[:, None]
-    G = tl.zeros((tile.back_slots, tile.back_features), tl.float32)
-    for first in range(start * tile.rows, stop * tile.rows, tile.back_depth):
+    G = tl.zeros((tile.slots, tile.features), tl.float32)
+    for first in range(start * tile.rows, stop * tile.rows, tile.depth):
         x_here = x_at + tl.cast(first, tl.int64) * (tile.n * tile.planes)
         delta_here = delta_at + first * (2 * tile.m)
         x, delta = tl.load(x_here), tl.load(delta_here)

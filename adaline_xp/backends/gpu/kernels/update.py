@@ -130,7 +130,10 @@ def settle_guided(
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """`settle`, for a full batch whose update needs sums over the weights. A program has a model."""
+    """`settle`, for a full batch whose update needs sums over the weights.
+
+    A program has a model.
+    """
     epoch = tl.load(source.counter + 1)
     tl.store(source.counter, epoch + 1, tl.program_id(0) == 0)
     speed, load = pace_at(model, epoch, 0)
