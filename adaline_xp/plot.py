@@ -79,7 +79,9 @@ def cost_curves(models: Any, ax: Any = None) -> Any:
     for name, model in named:
         check_is_fitted(model)
         legend.append((ax.plot(np.arange(1, len(model.cost_) + 1), model.cost_)[0], name))
-    if all(line.get_ydata().max() > 0 for line, _ in legend):
+    if _spans_decades(
+        [cost for line, _ in legend for cost in np.quantile(line.get_ydata(), [0, 1])]
+    ):
         ax.set_yscale("log")
     return _finish(ax, "epoch", "cost", legend)
 
@@ -212,13 +214,14 @@ def table(
     """Column `y` of some rows against column `x`, with a line for each value of `hue`.
 
     A line joins the means of the rows that share an x. A row with no y, such as a run that
-    diverged, is a cross at the top. An axis that spans decades is logarithmic.
+    diverged, is a cross above the axes. An axis that spans decades is logarithmic.
     """
     for name, column in (("x", x), ("y", y), ("hue", hue or x)):
         choice(name, column, list(rows[0]))
     ax = _axes(ax)
     legend: list[tuple[Any, Any]] = []
     numeric = all(isinstance(row[x], Real) and not isinstance(row[x], bool) for row in rows)
+    crossed: set[Any] = set()
     groups: dict[Any, dict[Any, list[Any]]] = {}
     for row in sorted(rows, key=lambda row: row[x]) if numeric else rows:
         groups.setdefault(hue and row[hue], {}).setdefault(
@@ -236,11 +239,24 @@ def table(
             if len(values) > 1:
                 ax.plot([at] * len(values), values, ".", color=line.get_color(), alpha=0.4)
             if len(values) < len(points[at]):
-                height = 0.97 - 0.03 * len(legend)
+                height = 1.03 + 0.03 * len(crossed - {name})
+                crossed.add(name)
                 ax.plot(
-                    [at], [height], "x", color=line.get_color(), transform=ax.get_xaxis_transform()
+                    [at],
+                    [height],
+                    "x",
+                    color=line.get_color(),
+                    transform=ax.get_xaxis_transform(),
+                    clip_on=False,
                 )
         legend.append((line, name))
+    if crossed:
+        ax.set_title(
+            f"× marks runs with no {_text(y)}",
+            fontsize="small",
+            loc="right",
+            y=1.02 + 0.03 * len(crossed),
+        )
     for column, set_scale in ((x, ax.set_xscale), (y, ax.set_yscale)):
         if _spans_decades([row[column] for row in rows if row[column] is not None]):
             set_scale("log")

@@ -110,7 +110,7 @@ CASES = {
         TWO,
     ),
     "many outputs, half, batches": (
-        lambda: fit((140, 20, 40), held=np.float16, batch_size=100, weighted=True, n_iter=1),
+        lambda: fit((140, 20, 40), held=np.float16, batch_size=100, weighted=True),
         TWO,
     ),
     "a wide softmax": (

@@ -80,7 +80,8 @@ class Symbol:
             return self.xp.sqrt(self)
         if exponent not in range(1, 9):
             raise TypeError("of powers, only 0.5 and the whole numbers 1 to 8 are supported")
-        return self if exponent == 1 else self * self.__pow__(exponent - 1)
+        power: Symbol = math.prod([self] * (int(exponent) - 1), start=self)
+        return power
 
     def __lt__(self, other: Any) -> Symbol:
         return self.xp.apply("less", self, other)

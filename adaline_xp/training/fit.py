@@ -180,7 +180,8 @@ class _Fit(Setup):
             W = uncentred(np, np.hstack([exact, W[:, 1:]], dtype=float), plan.centre).astype(dtype)
         key, position = (carry.shuffle_key, carry.shuffle_position)
         if self.generator:
-            key, position = self.generator.get_state()[1:3]
+            twister: Any = self.generator.get_state()
+            key, position = twister[1:3]
         first_cost = carry.first_cost
         carry = Carry(
             t=carry.t + len(costs) * self.batches.per_epoch,

@@ -75,7 +75,8 @@ class Engine:
     def _pass(self) -> passes.Pass:
         if self.one_pass:
             return passes.few_outputs(self.gpu, self.spec, self.source, self.W, self.one_pass)
-        keep = self.job.batch_size == self.source.n_rows and self.job.n_epochs > 1
+        whole = self.job.batch_size == self.source.n_rows and not self.spec.ordered
+        keep = whole and self.job.n_epochs > 1
         largest = self._columns[5].astype(np.float32)
         return passes.many_outputs(self.gpu, self.spec, self.source, self.W, largest, keep)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from adaline_xp.backends.cpu.rows import ScipyRows
 from adaline_xp.backends.rows import Data, Job, Ran, Rows, Speed, Stretch, Sums, wait_until
 from adaline_xp.backends.xla import programs
 from adaline_xp.backends.xla.programs import Csr, Layout
+from adaline_xp.errors import BackendError, KernelWarning
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps
@@ -93,7 +95,15 @@ class JaxRows(Rows):
             return None
         if not all(map(importlib.util.find_spec, ("cupy", "triton"))):
             return None
-        return load("cupy").place(self.data, self.coding, self.dtype)  # type: ignore[no-any-return]
+        try:
+            return load("cupy").place(self.data, self.coding, self.dtype)  # type: ignore[no-any-return]
+        except BackendError as error:
+            warnings.warn(
+                f"CuPy cannot launch the fused kernels, so XLA runs: {error}",
+                KernelWarning,
+                stacklevel=2,
+            )
+            return None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -119,7 +129,7 @@ class JaxRows(Rows):
             // (n_outputs + 2 * self.n_features * copies_features),
         )
         # Unless the copy stays in a CPU's cache for a second product.
-        cached = max(4096, 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length())
+        cached = max(2048, 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length())
         return min(most, cached) if self.on_cpu and copies_features else most
 
     def _layout(
