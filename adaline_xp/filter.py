@@ -83,6 +83,8 @@ class LMSFilter:
         the call fails, the filter stays as it was.
         """
         self._check()
+        # Loaded first: `working_on` keeps float64 only for a JAX that has been imported.
+        move = None if self.backend == "auto" else load(self.backend).moved
         taps = np.asarray(self.coef_)[::-1]
         if taps.shape != (self.n_taps,) or len(self._delay_line) != self.n_taps - 1:
             raise ValueError(
@@ -95,9 +97,7 @@ class LMSFilter:
                     f"x and d have different lengths: {given.shape[0]} and {desired.shape[0]}."
                 )
             dtype = np.promote_types(arrays.working_dtype(given), taps.dtype)
-            new = arrays.as_dtype(
-                given if self.backend == "auto" else load(self.backend).moved(given), dtype
-            )
+            new = arrays.as_dtype(move(given) if move else given, dtype)
             xp, desired = array_namespace(new), arrays.as_dtype(arrays.beside(desired, new), dtype)
             signal = xp.concat([arrays.beside(self._delay_line.astype(dtype), new), new])
             eps = float(self.eps) if self.normalized else None

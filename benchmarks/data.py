@@ -38,11 +38,11 @@ def regression(n_rows, n_features, n_targets, dtype="float32"):
 
 
 @functools.cache
-def real(name):
+def real(name, seed=0):
     """Raw X and y, to train on and to test on."""
     if name != "fashion":
         return train_test_split(
-            *getattr(datasets, f"load_{name}")(return_X_y=True), test_size=0.4, random_state=0
+            *getattr(datasets, f"load_{name}")(return_X_y=True), test_size=0.4, random_state=seed
         )
     if not FASHION.exists():
         pytest.skip("needs Debian's dataset-fashion-mnist")

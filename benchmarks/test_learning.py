@@ -1,9 +1,12 @@
 """Time and test accuracy with default settings. The peers get standardised features; we do not."""
 
+import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from adaline_xp import AdalineClassifier
 from adaline_xp.measuring.throughput import OURS
@@ -12,13 +15,21 @@ from benchmarks.data import real
 NAMES = ["digits", "wine", "breast_cancer", "fashion"]
 
 
+def _accuracy(name, model):
+    """On Fashion-MNIST's test set, or averaged over ten splits of a small table."""
+    if name == "fashion":
+        return model.score(*real(name)[1::2])
+    splits = (real(name, seed) for seed in range(10))
+    return np.mean([clone(model).fit(*split[::2]).score(*split[1::2]) for split in splits])
+
+
 def _learn(race, name, who, model):
-    X, X_test, y, y_test = real(name)
+    X, y = real(name)[::2]
     race(
         f"defaults on {name}",
         who,
         lambda: model.fit(X, y),
-        lambda model: f"{model.score(X_test, y_test):.1%} right",
+        lambda model: f"{_accuracy(name, model):.1%} right",
     )
 
 
@@ -36,4 +47,5 @@ def test_softmax(race, backend, name):
 )
 @pytest.mark.parametrize("name", NAMES)
 def test_peer(race, name, peer):
-    _learn(race, name, type(peer).__name__, make_pipeline(StandardScaler(), peer))
+    with threadpool_limits(None if name == "fashion" else 1):  # Threads slow small fits down.
+        _learn(race, name, type(peer).__name__, make_pipeline(StandardScaler(), peer))

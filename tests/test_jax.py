@@ -38,6 +38,23 @@ def test_a_new_step_or_new_data_compiles_nothing(jax, options):
     assert not second
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "LMSFilter(3, 0.01, backend=name).process(X[:, 0], X[:, 1])[0]",
+        "sweep(AdalineRegressor(eta=0.01, backend=name), X, y, {'n_samples': [9]}).costs[0]",
+    ],
+)
+def test_float64_holds_in_the_call_that_imports_jax(jax, call):
+    code = f"""
+        from adaline_xp import *
+        X, y = datasets.make_multiclass(30, 2, 3, dtype="float64")
+        first, second = ({call} for name in ("jax", "numpy"))
+        print(abs(first - second).max())
+    """
+    assert float(run_python(code)) < 1e-13
+
+
 SHARDED = """
     import json, sys, jax, numpy as np
     if len(sys.argv) > 1:

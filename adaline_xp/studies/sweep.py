@@ -14,7 +14,7 @@ from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, labels
 from adaline_xp.inputs.problem import aligned, as_targets
 from adaline_xp.studies import grid as grids
-from adaline_xp.studies import journal as journals
+from adaline_xp.studies.journal import Journal, digest_arrays, digest_settings
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.stacks import Study, train_all
 
@@ -45,6 +45,35 @@ def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
     )
 
 
+def _journal(
+    path: str | os.PathLike[str], estimator: Adaline, grid: dict[str, list[Any]], study: Study
+) -> Journal:
+    fixed = {name: [value] for name, value in _changed(estimator).items() if name not in grid}
+    data = digest_arrays([study.X, study.y, *(study.eval_set or ())])
+    return Journal(path, data, digest_settings(type(estimator).__name__, fixed | grid))
+
+
+def _complete(
+    runs: list[grids.Run], study: Study, journal: Journal | None
+) -> tuple[list[dict[str, Any]], int | None, Adaline | None]:
+    """Train the runs that the journal lacks. Gives every row, and the best run and its model."""
+    from tqdm.auto import tqdm
+
+    rows, models = {row["run"]: row for row in journal.resume()} if journal else {}, {}
+    with tqdm(total=len(runs), initial=len(rows), unit="run", delay=2, disable=None) as bar:
+        for stack in train_all([run for run in runs if run.number not in rows], study):
+            if journal:
+                journal.append(row for row, _ in stack)
+            for row, model in stack:
+                rows[row["run"]], models[row["run"]] = row, model
+            bar.update(len(stack))
+    sound = [row for row in rows.values() if row["status"] != "diverged"]
+    best = max(sound, key=_merit)["run"] if sound else None
+    if best is not None and best not in models:  # The file holds no weights.
+        models[best] = next(train_all([runs[best]], study))[0].model
+    return [rows[run.number] for run in runs], best, models.get(best)
+
+
 def sweep(
     estimator: Adaline,
     X: Any,
@@ -68,8 +97,6 @@ def sweep(
     >>> [row["status"] for row in result.rows], result.best_index_
     (['ok', 'ok', 'diverged'], 1)
     """
-    from tqdm.auto import tqdm
-
     if not isinstance(estimator, Adaline):
         raise ValueError(
             f"estimator must be an AdalineClassifier or an AdalineRegressor; got {estimator!r}."
@@ -79,35 +106,13 @@ def sweep(
     lists, named = grids.listed(grid, estimator), clone(estimator)
     with arrays.working_on(X):
         X, y = _checked(named, X, y, True)
-        held_out = eval_set and _checked(named, *eval_set, False)
-        runs = grids.expand(lists, estimator, X.shape[0])
-        study = Study(
-            X, y, grids.draw_order(estimator, y) if "n_samples" in lists else None, held_out or None
-        )
-        journal, rows = None, {}
-        if out is not None:
-            fixed = {
-                name: [value] for name, value in _changed(estimator).items() if name not in lists
-            }
-            data = journals.digest_arrays([X, y, *(held_out or ())])
-            journal = journals.Journal(
-                out, data, journals.digest_settings(type(estimator).__name__, fixed | lists)
-            )
-            rows = {row["run"]: row for row in journal.resume()}
-        models = {}
-        with tqdm(total=len(runs), initial=len(rows), unit="run", delay=2, disable=None) as bar:
-            for stack in train_all([run for run in runs if run.number not in rows], study):
-                if journal:
-                    journal.append(row for row, _ in stack)
-                for row, model in stack:
-                    rows[row["run"]], models[row["run"]] = row, model
-                bar.update(len(stack))
-        sound = [row for row in rows.values() if row["status"] != "diverged"]
-        best = max(sound, key=_merit)["run"] if sound else None
-        if best is not None and best not in models:  # The file holds no weights.
-            models[best] = next(train_all([runs[best]], study))[0].model
-    if best is not None and hasattr(named, "feature_names_in_"):
-        models[best].feature_names_in_ = named.feature_names_in_
-    ordered = [rows[run.number] for run in runs]
-    costs = [np.array(row.pop("costs"), float) for row in ordered]
-    return SweepResult(ordered, costs, best, models.get(best), study.order)
+        held_out = _checked(named, eval_set[0], eval_set[1], False) if eval_set else None
+        order = grids.draw_order(estimator, y) if "n_samples" in lists else None
+        runs, study = grids.expand(lists, estimator, X.shape[0]), Study(X, y, order, held_out)
+        journal = None if out is None else _journal(out, estimator, lists, study)
+    with arrays.working_on(X):  # Anew, because a backend in the grid may have imported JAX.
+        rows, best, model = _complete(runs, study, journal)
+    if model is not None and hasattr(named, "feature_names_in_"):
+        model.feature_names_in_ = named.feature_names_in_
+    costs = [np.array(row.pop("costs"), float) for row in rows]
+    return SweepResult(rows, costs, best, model, order)

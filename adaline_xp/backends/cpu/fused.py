@@ -214,8 +214,10 @@ class FusedRows(_Compiled):
         batch = slice(0, self.n_rows) if batch is None else batch
         order = None if isinstance(batch, slice) else batch[None, :]
         start, stop = (batch.start, batch.stop) if isinstance(batch, slice) else (0, len(batch))
-        source = self._dense_source(centre, order)
         n_models, m, width = W.shape
+        if self.n_stored <= _TIDIED and self._tasks(stop - start, n_models * m) == 1:
+            return super().gradient(loss, W, centre, batch)  # A rare call, not worth compiling for.
+        source = self._dense_source(centre, order)
         weights = self._weights(W.reshape(-1, width))
         add_gradient = self._loop(
             loops.add_gradient, source, loss, variant=self._group(len(weights))
