@@ -80,8 +80,7 @@ class Symbol:
             return self.xp.sqrt(self)
         if exponent not in range(1, 9):
             raise TypeError("of powers, only 0.5 and the whole numbers 1 to 8 are supported")
-        power: Symbol = math.prod([self] * (int(exponent) - 1), start=self)
-        return power
+        return math.prod([self] * (int(exponent) - 1), start=self)
 
     def __lt__(self, other: Any) -> Symbol:
         return self.xp.apply("less", self, other)
@@ -99,7 +98,7 @@ class Symbol:
         return self.xp.apply("equal", self, other)
 
     def __ne__(self, other: Any) -> Symbol:  # type: ignore[override]
-        return ~(self == other)
+        return self.xp.logical_not(self.xp.apply("equal", self, other))
 
     def __and__(self, other: Symbol) -> Symbol:
         return self.xp.logical_and(self, other)
