@@ -50,6 +50,7 @@ def test_the_rule_names_no_array_library(path):
     assert {name.partition(".")[0] for name in imported(path)} <= {
         "adaline_xp",
         "collections",
+        "dataclasses",
         "typing",
     }
 

@@ -9,6 +9,8 @@ import pytest
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
 from adaline_xp.backends.cpu.rows import NumpyRows
+from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Block
 from tests.processes import run_python
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
@@ -160,7 +162,7 @@ def test_in_the_interpreter(name):
 @pytest.mark.parametrize(("capability", "shared_bytes"), [(80, 163 * 1024), (90, 227 * 1024)])
 @pytest.mark.parametrize("name", CASES)
 def test_compiles_and_takes_the_launchers_arguments(monkeypatch, name, capability, shared_bytes):
-    from adaline_xp.backends.gpu import compiler, fused, passes
+    from adaline_xp.backends.gpu import compiler, engine, fused, passes
     from tests.interpreter import Interpreter
 
     calls, gpu = [], Interpreter()
@@ -169,15 +171,22 @@ def test_compiles_and_takes_the_launchers_arguments(monkeypatch, name, capabilit
     # Nothing runs here, so whatever reads a kernel's result is passed over.
     monkeypatch.setattr(fused, "check", lambda *_: None)
     monkeypatch.setattr(passes, "splits_well", lambda _: True)
-    monkeypatch.setattr(fused.Fused, "reduce", NumpyRows.reduce)
+    monkeypatch.setattr(fused, "check_moments", lambda *_: None)
+
+    def bound_but_plain(gpu, spec, data, shift):
+        engine.feature_moments(gpu, spec, data, shift)
+        return statistics.feature_moments(np, Block(data.X, data.X, data.weight), shift)
+
+    monkeypatch.setattr(fused, "feature_moments", bound_but_plain)
+    monkeypatch.setattr(fused, "_checked", set())
     monkeypatch.setattr(
         fused.Engine,
         "gradient",
-        lambda engine, W: (engine._total[0][..., 1:] * 0, np.zeros(len(W))),
+        lambda self, W: (self._total[0][..., 1:] * 0, np.zeros(len(W))),
     )
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, IndexError):
         next(CASES[name][0]())
-    assert {call.kernel.__name__ for call in calls} >= CASES[name][1] - {"column_moments"}
+    assert {call.kernel.__name__ for call in calls} >= CASES[name][1]
     for call in calls:
         kernel = compiler.compiled(call, capability)
         assert kernel.asm["cubin"]

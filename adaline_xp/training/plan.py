@@ -109,7 +109,7 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
         and (whiten or _worth_factoring(rows, min(first.n_iter, 200)))
     )
     small = factor.reduce_rows(rows) if whiten or on_factor else None
-    columns = small.columns() if small else survey.describe(rows)
+    columns = small.columns() if small else survey.describe(rows, first.plain)
     centre, scale = conditioning.standardise(columns, rows.dtype, first.fit_intercept, not full)
     trained = rows.like(small.data(centre), np.dtype(float)) if small and on_factor else rows
     bias = survey.target_mean(trained) if linear and first.fit_intercept else None

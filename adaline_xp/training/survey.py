@@ -47,9 +47,10 @@ class Columns(NamedTuple):
     variance: Host
 
 
-def describe(rows: Rows) -> Columns:
+def describe(rows: Rows, plain: bool) -> Columns:
     shift = rough_mean(rows, statistics.feature_moments, rows.n_features)
-    total, first, second = rows.reduce(statistics.feature_moments, shift)
+    tuned = rows if plain else rows.tuned(Job(_QUADRATIC, rows.n_rows))
+    total, first, second = tuned.reduce(statistics.feature_moments, shift)
     require_in_range(rows, second)
     return Columns(shift + first / total, np.maximum(second / total - (first / total) ** 2, 0))
 

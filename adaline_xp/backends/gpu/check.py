@@ -9,10 +9,11 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.backends.cpu.rows import NumpyRows
 from adaline_xp.backends.gpu import tiles
-from adaline_xp.backends.gpu.engine import Engine
+from adaline_xp.backends.gpu.engine import Engine, feature_moments
 from adaline_xp.backends.gpu.spec import Spec
 from adaline_xp.backends.rows import Data, Job, Stretch
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.update import State, Steps
 
 Fit = tuple[State, Steps]
@@ -33,6 +34,18 @@ def _agree(found: Host, expected: Host, spec: Spec) -> None:
     gap, size = np.linalg.norm((found - expected)[finite]), np.linalg.norm(expected[finite])
     if not gap <= (1e-10 if spec.double else 1e-4) * size:
         raise ArithmeticError(f"its result is off by {gap / size:.1e} of the plain rule's")
+
+
+def check_moments(gpu: Any, spec: Spec) -> None:
+    random = np.random.default_rng(0)
+    X, shift = random.integers(2, size=(_ROWS, spec.n)), random.random(spec.n)
+    weight = random.random(_ROWS).astype(spec.dtype) if spec.weighted else None
+    data = Data(
+        _laid_out(gpu.xp, X, spec), None, None if weight is None else gpu.xp.asarray(weight)
+    )
+    expected = statistics.feature_moments(np, Block(X, X, weight), shift)
+    for part, reference in zip(feature_moments(gpu, spec, data, shift), expected, strict=True):
+        _agree(np.asarray(part), np.asarray(reference), spec)
 
 
 def check(gpu: Any, spec: Spec, job: Job, fit: Fit | None) -> None:

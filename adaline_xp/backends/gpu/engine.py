@@ -32,6 +32,13 @@ def source_of(xp: Any, spec: Spec, data: Data, centre: Array | None, size: int) 
     return Source(X, row_stride, column_stride, y, weight, centre, counter, len(X), size, counter)
 
 
+def feature_moments(gpu: Any, spec: Spec, data: Data, shift: Host) -> Sums:
+    """`statistics.feature_moments` of all rows."""
+    source = source_of(gpu.xp, spec, data, None, len(data.X))
+    lines = gpu.get(passes.column_statistics(gpu, spec, source, gpu.xp.asarray(shift)))
+    return lines[0, 0], lines[1], lines[2]
+
+
 class Engine:
     """The kernels, bound to one set of rows. It keeps the weights in an array of its own."""
 

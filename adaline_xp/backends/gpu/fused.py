@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from adaline_xp._types import Array, Host
 from adaline_xp.backends import blocks
-from adaline_xp.backends.gpu import passes, tiles
-from adaline_xp.backends.gpu.check import Fit, check
-from adaline_xp.backends.gpu.engine import Engine, source_of
+from adaline_xp.backends.gpu import tiles
+from adaline_xp.backends.gpu.check import Fit, check, check_moments
+from adaline_xp.backends.gpu.engine import Engine, feature_moments
 from adaline_xp.backends.gpu.spec import Spec
 from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums
 from adaline_xp.backends.traced import loss_program, update_programs
@@ -24,10 +25,23 @@ from adaline_xp.rule.update import State, Steps
 _checked: set[Hashable] = set()
 
 
-def _warn(error: Exception) -> None:
-    cause = str(error).strip().rpartition("\n")[2]
-    message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
-    warnings.warn(message + cause, KernelWarning, stacklevel=2)
+@contextlib.contextmanager
+def _or_plain() -> Iterator[None]:
+    """Turns a kernel's failure into a warning. The caller then runs the plain rule."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
+        warnings.warn(message + cause, KernelWarning, stacklevel=3)
+
+
+def _once(key: Hashable, test: Callable[[], None]) -> None:
+    if key not in _checked:
+        test()
+        _checked.add(key)
 
 
 class Fused(Rows):
@@ -46,12 +60,10 @@ class Fused(Rows):
 
     def suits(self, job: Job) -> bool:
         """Whether some kernel is made for the shape of the job."""
-        try:
+        with _or_plain():
             spec = self._spec(job.loss, job.n_models, self.dtype.name, False, False)
-        except (AttributeError, TypeError, ValueError) as error:
-            _warn(error)
-            return False
-        return job.batch_size == 1 or tiles.covers(spec)
+            return job.batch_size == 1 or tiles.covers(spec)
+        return False
 
     def _spec(self, loss: Loss, n_models: int, held: str, centred: bool, ordered: bool) -> Spec:
         X, y, weight = self.data
@@ -83,9 +95,7 @@ class Fused(Rows):
         if not (engine.runs(fit[0]) if fit else engine.takes_gradients):
             return None
         key = self.gpu, spec, fit and (engine.resident, update_programs(*fit, job.nesterov))
-        if key not in _checked:
-            check(self.gpu, spec, job, fit)
-            _checked.add(key)
+        _once(key, lambda: check(self.gpu, spec, job, fit))
         return engine
 
     def _engine(
@@ -98,13 +108,9 @@ class Fused(Rows):
     ) -> Engine | None:
         key = job.loss, W.shape, W.dtype, id(centre), fit is None
         if key not in self.engines:
-            try:
+            self.engines[key] = None
+            with _or_plain():
                 self.engines[key] = self._build(job, W, centre, fit, ordered)
-            except MemoryError:
-                raise
-            except Exception as error:
-                self.engines[key] = None
-                _warn(error)
         self.algorithm = "fused" if self.engines[key] else "plain"
         return self.engines[key]
 
@@ -135,11 +141,9 @@ class Fused(Rows):
         return super().run(job, state, steps, centre, stretch)
 
     def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
-        if function is not statistics.feature_moments or options:
-            return super().reduce(function, *arrays, **options)
-        spec = self._spec(LEAST_SQUARES, 1, self.dtype.name, False, False)
-        source = source_of(self.gpu.xp, spec, self.data, None, self.n_rows)
-        total, first, second = self.get(
-            passes.column_statistics(self.gpu, spec, source, self.put(arrays[0]))
-        )[:3]
-        return total[0], first, second
+        if function is statistics.feature_moments and not options:
+            with _or_plain():
+                spec = self._spec(LEAST_SQUARES, 1, self.dtype.name, False, False)
+                _once((self.gpu, spec, function), lambda: check_moments(self.gpu, spec))
+                return feature_moments(self.gpu, spec, self.data, arrays[0])
+        return super().reduce(function, *arrays, **options)
