@@ -56,7 +56,7 @@ class Race:
         once = seconds(lambda: results.append(call()))
         once = once if once > 2 else seconds(call)
         time = self.median(
-            call, 1 if once > 10 else 3 if once > 0.3 else 7, math.ceil(_ROUND_SECONDS / once)
+            call, 1 if once > 5 else 3 if once > 0.3 else 7, math.ceil(_ROUND_SECONDS / once)
         )
         self.record(case, who, time, remark=remark(results[0]))
         return results[0]

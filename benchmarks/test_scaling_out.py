@@ -50,10 +50,10 @@ def test_a_host_array_sent_to_the_gpu(race, cupy, who):
     )
 
 
-@pytest.fixture(scope="module")
-def scattered():
+@pytest.fixture
+def scattered(request):
     distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
-    X, y = multiclass(1_000_000, 512, 100)
+    X, y = multiclass(1_000_000, 512, request.param)
     cluster = distributed.LocalCluster(n_workers=2, host="127.0.0.1", dashboard_address=None)
     with cluster, cluster.get_client() as client:
         n_chunks = sum(client.nthreads().values())
@@ -76,6 +76,7 @@ def scattered():
 
 
 @pytest.mark.parametrize("who", [f"{OURS} on Dask", "the local fit"])
+@pytest.mark.parametrize("scattered", [100], indirect=True)
 def test_dask_overhead(race, scattered, who):
     X, y = scattered[2:] if "Dask" in who else scattered[:2]
     race(
@@ -86,22 +87,23 @@ def test_dask_overhead(race, scattered, who):
 
 
 @pytest.mark.parametrize("who", [f"{OURS} on Dask", "dask-ml"])
+@pytest.mark.parametrize("scattered", [10], indirect=True)
 def test_dask_ml(race, scattered, who):
     if who == "dask-ml":
         incremental = pytest.importorskip("dask_ml.wrappers").Incremental(
             SGDClassifier(average=True, random_state=0)
         )
-    model = AdalineClassifier(activation="linear")
+    model = AdalineClassifier(activation="softmax")
 
     def fit():
         return (
-            incremental.fit(*scattered[2:], classes=np.arange(100)).estimator_
+            incremental.fit(*scattered[2:], classes=np.arange(10)).estimator_
             if who == "dask-ml"
             else model.fit(*scattered[2:])
         )
 
     race(
-        "a classifier on Dask, 1M × 512, 100 classes",
+        "a classifier on Dask, 1M × 512, 10 classes",
         who,
         fit,
         lambda model: f"{model.score(*(a[:50_000] for a in scattered[:2])):.1%} right",

@@ -137,7 +137,7 @@ class Bench:
         """`timer(call, repeats)` gives the median seconds of a call."""
         fit, shape, costs = self.contestant(name), self.shape, []
         first = seconds(lambda: costs.extend(fit(self.eta, self.epochs)[1].tolist()))
-        call = functools.partial(fit, self.eta, self.epochs)
+        call, repeats = functools.partial(fit, self.eta, self.epochs), 1 if first > 10 else repeats
         warm = (
             timer(call, repeats)
             if timer

@@ -274,7 +274,7 @@ def pace_at(model: Model, epoch: int, batch: int) -> tuple[Any, Any]:
 
 @helper
 def descend_line(
-    update: Any, model: Model, line: int, factor: Any, gradient: Array, pace: tuple[Any, Any]
+    update: Any, model: Model, line: Any, factor: Any, gradient: Array, pace: tuple[Any, Any]
 ) -> None:
     """Update one line of the weights, whose gradient is `factor` times `gradient`."""
     cells = model.cells
@@ -293,7 +293,9 @@ def descend_line(
                 pace[1],
             ),
         )
-        cells[W, line, k], cells[VELOCITY, line, k] = w, velocity
+        cells[W, line, k] = w
+        if model.momentum:
+            cells[VELOCITY, line, k] = velocity
 
 
 def train_batches(

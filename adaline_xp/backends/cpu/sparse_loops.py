@@ -64,6 +64,30 @@ def _settle(update: Any, model: Model, total: Array, line: int, pace: tuple[Any,
 
 
 @helper
+def _delta_of_row(
+    loss: Any,
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    cost: Array,
+    epoch: int,
+    position: int,
+) -> int:
+    """Unpack a row, and leave its Δ in `scratch.Z`. Gives the number of its entries."""
+    X, Z, m = source.X, scratch.Z, len(scratch.Y)
+    count = _unpack(X, source.centre, row_at(source, epoch, position))
+    copy_targets(source, scratch, epoch, position, 1)
+    for j in range(len(Z)):
+        z = Z.dtype.type(0)
+        for at in range(count):
+            z += X.entries[at] * weights[np.uintp(X.lines[at]), j]
+        Z[j, 0] = z
+    for k in range(len(cost)):
+        cost[k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
+    return count
+
+
+@helper
 def _add_rows(
     loss: Any,
     source: Source,
@@ -74,18 +98,9 @@ def _add_rows(
     start: int,
     stop: int,
 ) -> None:
-    X, Z, total, m = source.X, scratch.Z, scratch.total, len(scratch.Y)
+    X, Z, total = source.X, scratch.Z, scratch.total
     for position in range(start, stop):
-        count = _unpack(X, source.centre, row_at(source, epoch, position))
-        copy_targets(source, scratch, epoch, position, 1)
-        Z[:, 0] = 0
-        for at in range(count):
-            line, entry = np.uintp(X.lines[at]), X.entries[at]
-            for j in range(len(Z)):
-                Z[j, 0] += entry * weights[line, j]
-        for k in range(len(cost)):
-            cost[k] += simd.loss_of_row(loss, Z, scratch.Y, scratch.weight, k * m, m, 0)
-        for at in range(count):
+        for at in range(_delta_of_row(loss, source, scratch, weights, cost, epoch, position)):
             line, entry = np.uintp(X.lines[at]), X.entries[at]
             for j in range(len(Z)):
                 total[line, j] += entry * Z[j, 0]
@@ -113,8 +128,16 @@ def train_sparse(
     for number in range(first, last):
         epoch, batch = divmod(number, -(-n_rows // size))
         start, stop = batch * size, min((batch + 1) * size, n_rows)
-        _add_rows(loss, source, scratch, model.cells[W], model.costs[epoch], epoch, start, stop)
-        pace = pace_at(model, epoch, batch)
+        pace, cost = pace_at(model, epoch, batch), model.costs[epoch]
+        if size == 1 and X.rests:
+            for at in range(
+                _delta_of_row(loss, source, scratch, model.cells[W], cost, epoch, start)
+            ):
+                descend_line(
+                    update, model, np.uintp(X.lines[at]), X.entries[at], scratch.Z.T[0], pace
+                )
+            continue
+        _add_rows(loss, source, scratch, model.cells[W], cost, epoch, start, stop)
         if not X.rests:
             for line in range(len(total)):
                 _settle(update, model, total, line, pace)

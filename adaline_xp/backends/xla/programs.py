@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     coding: Coding
     dtype: str
     block_rows: int
+    on_cpu: bool
     #: For rows sharded over devices: their mesh, and its axes that divide them.
     mesh: Any = None
     axes: Any = None
@@ -160,6 +161,12 @@ def _gradient(
         if layout.sparse and centre is not None:
             block = block._replace(X=block.X.astype(jnp.float64))
             return rule.folded_gradient(jnp, block, W, centre, loss=job.loss.function)
+        if W.shape[:2] == (1, 1) and size >= 64 and layout.on_cpu:
+            # XLA multiplies by two vectors several times faster than by one.
+            G, cost = rule.gradient(
+                jnp, block, jnp.tile(W, (2, 1, 1)), centre, loss=job.loss.function
+            )
+            return G[:1], cost[:1]
         return rule.gradient(jnp, block, W, centre, loss=job.loss.function)
 
     return _across_shards(layout, _over_blocks(part, n_rows, layout.block_rows, operator.add))

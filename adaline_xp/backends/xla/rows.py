@@ -143,6 +143,7 @@ class JaxRows(Rows):
             self.coding,
             self.dtype.name,
             size,
+            self.on_cpu,
             self.mesh,
             self.axes,
             None,
