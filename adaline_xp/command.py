@@ -80,7 +80,7 @@ def _info(_: argparse.Namespace) -> None:
     for name in BACKENDS:
         devices = "; ".join(working.get(name, ()))
         print(f"{name:6}", f"works: {devices}" if devices else f"unavailable: {broken[name]}")
-    print(report.versions_line())
+    print(machine.versions_line())
 
 
 def _backends(options: argparse.Namespace, *outputs: Path | None) -> list[str]:

@@ -20,6 +20,10 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **loaded}
 
 
+def versions_line() -> str:
+    return ", ".join(map(" ".join, versions().items()))
+
+
 @functools.cache
 def survey_backends() -> tuple[dict[str, list[str]], dict[str, str]]:
     """The devices of each backend that works, and why each of the others does not."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from adaline_xp.backends import load
-from adaline_xp.measuring.machine import versions
+from adaline_xp.measuring.machine import versions_line
 from adaline_xp.measuring.throughput import OURS, Timing
 
 
@@ -88,10 +88,6 @@ def crossover(rows: Sequence[Mapping[str, Any]], over: str, gpus: Sequence[str])
         return f"The CPU still wins at {max(sizes):,} {over}."
     ending = "." if losses else ", the smallest size measured."
     return f"The GPU wins from {min(wins):,} {over} on{ending}"
-
-
-def versions_line() -> str:
-    return ", ".join(map(" ".join, versions().items()))
 
 
 def hardware_lines(backends: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.backends.rows import spans
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
-from adaline_xp.measuring.machine import versions
+from adaline_xp.measuring.machine import versions_line
 from adaline_xp.studies.grid import Run
 from adaline_xp.training import survey
 from adaline_xp.training.fit import Outcome, stacking_key, train
@@ -123,40 +123,31 @@ class _Placed:
             "algorithm_": outcome.algorithm,
             "dtype": rows.dtype.name,
             "device": "dask" if rows.device == "dask" else _device(rows.backend),
-            "versions": ", ".join(map(" ".join, versions().items())),
+            "versions": versions_line(),
             "transfer_seconds": self.transfer_seconds,
         }
 
+    def _train_stack(self, stack: list[Run], own: list[Settings], study: Study) -> list[Finished]:
+        with clock.compile_spans() as compiled:
+            start = time.perf_counter()
+            outcomes = train(self.problem, own, [Start()] * len(stack))
+        seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
+        times = {"compile_seconds": compiling, "run_seconds": seconds - compiling}
+        finished = []
+        for run, settings, outcome in zip(stack, own, outcomes, strict=True):
+            row = self.finish(run, settings, outcome, study) | times | {"shared_by": len(stack)}
+            row = {key: _cell(value) for key, value in row.items()}
+            row["costs"] = list(map(_cell, outcome.costs.tolist()))
+            finished.append(Finished(row, run.model))
+        return finished
+
     def train(self, runs: list[Run], study: Study) -> Iterator[list[Finished]]:
         settings = {run.number: self.prepare(run) for run in runs}
+        keys = {number: stacking_key(own, self.rows.n_rows) for number, own in settings.items()}
         size = max(1, _MOST_OUTPUTS // self.rows.coding.n_outputs)
-        for alike in _grouped(
-            runs, lambda run: stacking_key(settings[run.number], self.rows.n_rows) or run.number
-        ):
+        for alike in _grouped(runs, lambda run: keys[run.number] or run.number):
             for stack in (alike[at] for at in spans(0, len(alike), size)):
-                own = [settings[run.number] for run in stack]
-                with clock.compile_spans() as compiled:
-                    start = time.perf_counter()
-                    outcomes = train(self.problem, own, [Start()] * len(stack))
-                seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
-                times = {
-                    "compile_seconds": compiling,
-                    "run_seconds": seconds - compiling,
-                    "shared_by": len(stack),
-                }
-                finished = []
-                for run, each, outcome in zip(stack, own, outcomes, strict=True):
-                    row = {
-                        key: _cell(value)
-                        for key, value in self.finish(run, each, outcome, study).items()
-                    }
-                    finished.append(
-                        Finished(
-                            row | times | {"costs": list(map(_cell, outcome.costs.tolist()))},
-                            run.model,
-                        )
-                    )
-                yield finished
+                yield self._train_stack(stack, [settings[run.number] for run in stack], study)
 
 
 @functools.cache

@@ -81,16 +81,16 @@ def _online(problem: Problem, settings: Settings, seen: float) -> Plan:
     norm = max(survey.largest_norm(rows, None, scale), seen)
     survey.require_in_range(rows, np.array(norm, rows.dtype))
     size = settings.rows_per_batch(rows.n_rows)
-    load = problem.total_weight * (size / rows.n_rows if size == rows.n_rows else 1)
-    if size < rows.n_rows and settings.l2:
-        load = _heaviest_batch(rows, size)
+    load = _heaviest_batch(problem, size) if settings.l2 else 0.0
     curvature = survey.MARGIN * (settings.loss.curvature or 1) * size * norm + load * settings.l2
     eta = np.array([1 / curvature if curvature else 0.0])
     return Plan(rows, False, eta, eta[:, None] * scale, None, largest_norm=norm)
 
 
-def _heaviest_batch(rows: Rows, size: int) -> float:
-    weight = rows.data.weight
+def _heaviest_batch(problem: Problem, size: int) -> float:
+    rows, weight = problem.rows, problem.rows.data.weight
+    if size == rows.n_rows:
+        return problem.total_weight
     return float(size if weight is None else np.sort(rows.get(weight))[-size:].sum())
 
 
@@ -127,7 +127,7 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
         survey.require_in_range(rows, np.array(eigenvalue))
     eta = 1 / (survey.MARGIN * (first.loss.curvature or 1) * eigenvalue) if eigenvalue > 0 else 0.0
     # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
-    load = problem.total_weight if full or not l2.any() else _heaviest_batch(rows, size)
+    load = _heaviest_batch(problem, size) if l2.any() else 0.0
     rate = eta * scale / (1 + eta * scale * (np.arange(len(scale)) > 0) * load * l2[:, None])
     tol = first.tol
     if full and first.default_tol:

@@ -30,9 +30,8 @@ class Setup:
         self.rows = rows = plan.rows if first.plain else plan.rows.tuned(job)
         self.full = job.batch_size == rows.n_rows
         # Automatic steps span the square of the range of the features.
-        extreme = (
-            plan.idle is not None and np.abs(np.log10(plan.rate[plan.rate > 0])).max(initial=0) > 30
-        )
+        orders = np.abs(np.log10(plan.rate[plan.rate > 0])).max(initial=0)
+        extreme = plan.idle is not None and orders > 30
         self.dtype = np.dtype(float) if plan.accelerated or extreme else rows.dtype
         (self.centre,) = rows.put_all([None if plan.on_factor else plan.centre])
         cold, self.initial, self.generator = self._starting_weights()
@@ -45,10 +44,8 @@ class Setup:
     def _starting_weights(self) -> tuple[Host, Host, np.random.RandomState | None]:
         """The cold start and the actual one, in the plan's coordinates, and the shuffler."""
         plan, first = self.plan, self.runs[0]
-        shape, shuffles = (
-            (self.rows.coding.n_outputs, 1 + self.rows.n_features),
-            first.shuffle and not self.full,
-        )
+        shape = self.rows.coding.n_outputs, 1 + self.rows.n_features
+        shuffles = first.shuffle and not self.full
         drawn = [
             cold_start(run, start, shape, shuffles, start.coef is None or plan.tol is not None)
             for run, start in zip(self.runs, self.starts, strict=True)
@@ -106,12 +103,8 @@ class Setup:
             state = State(W, W, np.zeros((n_models, 1, 1)))
         elif self.steps.momentum is not None:
             kept = (start.carry.velocity for start in self.starts)
-            state = State(
-                W,
-                np.stack([np.zeros_like(W[0]) if v is None else v for v in kept]).astype(
-                    self.dtype
-                ),
-            )
+            velocities = [np.zeros_like(W[0]) if v is None else v for v in kept]
+            state = State(W, np.array(velocities, self.dtype))
         if self.full and self.plan.tol is not None:
             state = state._replace(
                 running=np.ones((n_models, 1, 1), bool),

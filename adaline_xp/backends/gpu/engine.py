@@ -62,9 +62,9 @@ class Engine:
         return passes.splits_well(self.gpu.get(self._columns))
 
     def runs(self, state: State) -> bool:
-        return bool(self.resident and not state.guided) or (
-            not self.job.records and self.takes_gradients
-        )
+        if self.resident and not state.guided:
+            return True
+        return not self.job.records and self.takes_gradients
 
     def _update(self, model: Model, programs: tuple[Program, ...]) -> list[Callable[[], None]]:
         if len(programs) == 1:
@@ -146,9 +146,8 @@ class Engine:
                 wait_until(gpu.idle)
             if tile:
                 arguments = source, model, scores, at.start, at.stop
-                gpu.bind(
-                    Call(resident.resident, arguments, (*programs, spec, tile), tile.warps), 1
-                )()
+                call = Call(resident.resident, arguments, (*programs, spec, tile), tile.warps)
+                gpu.bind(call, 1)()
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
         state = traced.advanced(state, self.W, model.velocity, model.status)

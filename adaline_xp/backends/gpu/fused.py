@@ -134,9 +134,8 @@ class Fused(Rows):
         if blocks.suits(self, job, steps, stretch) and self._blocks_are_faster():
             self.algorithm = "block"
             return blocks.run(self, job, state, steps, centre, stretch)
-        if steps.whitener is None and (
-            engine := self._engine(job, state.W, centre, (state, steps), stretch.order is not None)
-        ):
+        fit, ordered = (state, steps), stretch.order is not None
+        if steps.whitener is None and (engine := self._engine(job, state.W, centre, fit, ordered)):
             return engine.run(state, steps, stretch)
         return super().run(job, state, steps, centre, stretch)
 

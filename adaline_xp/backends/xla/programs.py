@@ -161,7 +161,7 @@ def _gradient(
         if layout.sparse and centre is not None:
             block = block._replace(X=block.X.astype(jnp.float64))
             return rule.folded_gradient(jnp, block, W, centre, loss=job.loss.function)
-        if W.shape[:2] == (1, 1) and size >= 64 and layout.on_cpu:
+        if W.shape[:2] == (1, 1) and min(block.X.shape) >= 64 and layout.on_cpu:
             # XLA multiplies by two vectors several times faster than by one.
             G, cost = rule.gradient(
                 jnp, block, jnp.tile(W, (2, 1, 1)), centre, loss=job.loss.function

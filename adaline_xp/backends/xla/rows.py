@@ -173,6 +173,7 @@ class JaxRows(Rows):
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
     ) -> Sums:
+        assert batch is None, "`run` makes its own batches"
         layout = self._layout(len(W), centre is not None, loss)
         sums = tuple(programs.gradient(layout, Job(loss, self.n_rows), self._operands, W, centre))
         # A CPU copies faster than it computes, so streamed pieces would pile up in the queue.
