@@ -37,11 +37,9 @@ def make_multiclass(
     >>> X.shape, X.dtype.name, sorted(set(y.tolist()))
     ((1000, 20), 'float32', [0, 1, 2])
     """
-    N, n, m = (
-        count("n_samples", n_samples),
-        count("n_features", n_features),
-        count("n_classes", n_classes),
-    )
+    N = count("n_samples", n_samples)
+    n = count("n_features", n_features)
+    m = count("n_classes", n_classes)
     separation = number("separation", separation, "at least 0", lambda x: x >= 0)
     dtype = choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
     module = load(choice("backend", backend, BACKENDS))

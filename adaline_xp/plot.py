@@ -144,10 +144,8 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     matrix, names = _features(model, X, free.stop - 1)
     if len(model._weights()) != 1:
         raise ValueError("cost_surface needs a model with one output.")
-    walker, y = (
-        clone(model).set_params(backend="numpy", verbose=False),
-        to_host(arrays.unwrap(y, "y")),
-    )
+    walker = clone(model).set_params(backend="numpy", verbose=False)
+    y = to_host(arrays.unwrap(y, "y"))
     problem = walker._problem(matrix, y, None)
     settings, path = walker._settings(problem), []
     if settings.eta is not None or start:

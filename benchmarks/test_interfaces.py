@@ -95,10 +95,8 @@ def test_set_up(race, who):
 @both
 def test_per_sample_on_sparse_rows(race, who):
     X = scipy.sparse.random_array((100_000, 50_000), density=1e-3, rng=0, format="csr")
-    y, theirs = (
-        np.arange(100_000) % 7,
-        {"penalty": None, "learning_rate": "constant", "tol": None, "n_jobs": -1},
-    )
+    y = np.arange(100_000) % 7
+    theirs = {"penalty": None, "learning_rate": "constant", "tol": None, "n_jobs": -1}
     model = (
         AdalineClassifier(loss="cross_entropy", eta=0.01, n_iter=3, batch_size=1)
         if who == OURS

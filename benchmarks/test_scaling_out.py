@@ -22,10 +22,8 @@ def test_streaming(race, cupy, who):
     """The pool's limit leaves room for an eighth of X, so 7 GB cross the bus in each epoch."""
     case, (X, y) = "5 streamed epochs, 7 GB each", multiclass(8_000_000, 256, 10)
     if who == OURS:
-        model, pool = (
-            AdalineClassifier(eta=1e-7, n_iter=5, backend="cupy"),
-            cupy.get_default_memory_pool(),
-        )
+        model = AdalineClassifier(eta=1e-7, n_iter=5, backend="cupy")
+        pool = cupy.get_default_memory_pool()
         pool.set_limit(pool.used_bytes() + X.nbytes // 4)
         try:
             race(case, who, lambda: model.fit(X, y))

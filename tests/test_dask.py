@@ -82,10 +82,8 @@ def counted(array, reads):
 def test_predict_is_lazy():
     reads, names = [], np.array(["a", "b", "c"])[y]
     model = AdalineClassifier().fit(da.from_array(X, 100), da.from_array(names, 100))
-    predicted, probabilities = (
-        model.predict(counted(X, reads)),
-        model.predict_proba(counted(X, reads)),
-    )
+    predicted = model.predict(counted(X, reads))
+    probabilities = model.predict_proba(counted(X, reads))
     assert (reads, predicted.shape, probabilities.shape) == ([], (300,), (300, 3))
     assert_array_equal(predicted.compute(scheduler="sync"), model.predict(X), strict=True)
     assert_allclose(probabilities.compute(scheduler="sync"), model.predict_proba(X))

@@ -54,11 +54,9 @@ def test_features_up_to_a_thousand(library):
 @given(seed=st.integers(0, 10**6), n_rows=st.integers(12, 200), n=st.integers(1, 8))
 def test_the_regressor_is_least_squares_at_any_scale(seed, n_rows, n):
     random = np.random.default_rng(seed)
-    X, y, weight = (
-        random.normal(size=(n_rows, n)),
-        random.normal(size=n_rows),
-        random.uniform(0.1, 3, n_rows),
-    )
+    X = random.normal(size=(n_rows, n))
+    y = random.normal(size=n_rows)
+    weight = random.uniform(0.1, 3, n_rows)
     scaled = (X + random.normal(0, 100, n)) * 10 ** random.uniform(-30, 30, n)
     predicted = AdalineRegressor().fit(scaled, y, weight).predict(scaled)
     assert_allclose(predicted, LinearRegression().fit(X, y, weight).predict(X), atol=1e-8)
@@ -106,10 +104,8 @@ def test_float32_predictions_do_not_depend_on_units(backend, change, batch_size,
 
 def test_backends_agree(library):
     X, y = datasets.load_wine(return_X_y=True)
-    model, plain = (
-        AdalineClassifier().fit(library.put(X), y),
-        AdalineClassifier(algorithm="plain").fit(X, y),
-    )
+    model = AdalineClassifier().fit(library.put(X), y)
+    plain = AdalineClassifier(algorithm="plain").fit(X, y)
     assert_allclose(model.cost_[:10], plain.cost_[:10], rtol=1e-10)
     assert (library.get(model.predict(library.put(X))) == plain.predict(X)).all()
     assert model.n_iter_ == len(model.cost_) < 1000

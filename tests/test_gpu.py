@@ -77,11 +77,9 @@ def test_the_current_stream_is_used(cupy, options):
     model = AdalineClassifier(eta=1e-4, n_iter=3, **options)
     model.fit(cupy.asarray(X), y)
     with cupy.cuda.Stream(non_blocking=True):
-        source, late, busy = (
-            cupy.asarray(X),
-            cupy.zeros(X.shape, "float32"),
-            cupy.ones((8192, 8192)),
-        )
+        source = cupy.asarray(X)
+        late = cupy.zeros(X.shape, "float32")
+        busy = cupy.ones((8192, 8192))
         labels = cupy.asarray(y)
         busy @ busy
         late[...] = source

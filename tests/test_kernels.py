@@ -59,10 +59,8 @@ def filtered():
     np.testing.assert_allclose(output, by_hand(x[:20], d[:20], 5, 0.5, True)[0], atol=1e-14)
 
 
-ONE, TWO = (
-    {"one_pass", "settle"},
-    {"split_features", "split_weights", "forward", "backward", "add_notes"},
-)
+ONE = {"one_pass", "settle"}
+TWO = {"split_features", "split_weights", "forward", "backward", "add_notes"}
 #: Each case runs up to its `yield`, and then checks. With it stand the kernels that it must launch.
 CASES = {
     "few outputs": (lambda: fit((70, 200, 10)), ONE),

@@ -33,10 +33,8 @@ def test_the_gradient_is_that_of_the_cost(jax, activation, loss):
 @pytest.mark.parametrize(("activation", "loss"), LOSSES)
 @given(seed=seeds, spread=st.sampled_from([1e-6, 1, 30, 1000]))
 def test_losses_hold_at_any_score(activation, loss, seed, spread):
-    z, Y = (
-        np.random.default_rng(seed).normal(0, spread, (12, 3)),
-        targets_of(np.arange(12) % 3, activation),
-    )
+    z = np.random.default_rng(seed).normal(0, spread, (12, 3))
+    Y = targets_of(np.arange(12) % 3, activation)
     with np.errstate(over="ignore"):
         found = ACTIVATIONS[activation].losses[loss].function(np, z, Y)
     np.testing.assert_allclose(
@@ -83,11 +81,9 @@ def test_a_million_float32_rows_sum_accurately():
 )
 def test_blocks_equal_the_sequential_recurrence(seed, n_blocks, size, decays):
     random = np.random.default_rng(seed)
-    A, Y, W = (
-        random.normal(size=(n_blocks, size, 4)),
-        random.normal(size=(n_blocks, size, 2)),
-        random.normal(size=(2, 4)),
-    )
+    A = random.normal(size=(n_blocks, size, 4))
+    Y = random.normal(size=(n_blocks, size, 2))
+    W = random.normal(size=(2, 4))
     step, decay = random.uniform(0, 0.1, (2, *A.shape)) * [[[[1]]], [[[decays]]]]
     found, errors = blocks.sequential(np, W, A, Y, step, decay if decays else None)
     for at in np.ndindex(n_blocks, size):

@@ -14,10 +14,8 @@ from adaline_xp.studies import stacks
 from tests.reference import assert_same_costs, clouds, huber, lines
 
 X, y = clouds(200, 5, 3)
-MODEL, GRID = (
-    AdalineClassifier(activation="linear", n_iter=6),
-    {"n_samples": [50, 200], "eta": [1e-3, 2e-3, 9.0]},
-)
+MODEL = AdalineClassifier(activation="linear", n_iter=6)
+GRID = {"n_samples": [50, 200], "eta": [1e-3, 2e-3, 9.0]}
 
 
 def assert_equals_separate_fits(result, model, grid, X, y):

@@ -121,10 +121,8 @@ class Streamed(Rows):
         if size > self.size or size == self.n_rows:
             return super().run(job, state, steps, centre, stretch)
         # Whole batches travel together, in the epoch's order, and train as an epoch of their own.
-        cuts, costs = (
-            spans(0, self.n_rows, self.size // size * size),
-            np.zeros((stretch.n_epochs, job.n_models)),
-        )
+        cuts = spans(0, self.n_rows, self.size // size * size)
+        costs = np.zeros((stretch.n_epochs, job.n_models))
         pace = np.broadcast_to(stretch.pace, (stretch.n_epochs, -(-self.n_rows // size), 2))
         for epoch in range(stretch.n_epochs):
             selections = (

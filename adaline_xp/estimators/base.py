@@ -188,10 +188,8 @@ class Adaline(BaseEstimator):
             )
         if resumes and coef is None and intercept is None:
             return Start(W[:, 1:], W[:, 0], Carry(**self._carry))
-        coef, intercept = (
-            _initial("coef_init", coef, (m, n)),
-            _initial("intercept_init", intercept, (m,)),
-        )
+        coef = _initial("coef_init", coef, (m, n))
+        intercept = _initial("intercept_init", intercept, (m,))
         if intercept is not None and intercept.any() and not self.fit_intercept:
             raise ValueError("intercept_init must be zero when fit_intercept=False.")
         return Start(W[:, 1:] if resumes and coef is None else coef, intercept)

@@ -137,16 +137,12 @@ class _Fit(Setup):
                 before, W = W, rows.get(state.W)
                 ends = np.full(n_models, done + len(costs))
                 if state.running is not None:
-                    converged, ends = (
-                        ~rows.get(state.running).ravel(),
-                        rows.get(state.updates).ravel(),
-                    )
+                    converged = ~rows.get(state.running).ravel()
+                    ends = rows.get(state.updates).ravel()
                 for k, run in enumerate(self.runs):
                     if k not in failed and ends[k] > done:
-                        own, first_cost = (
-                            costs[: ends[k] - done, k],
-                            functools.partial(self._first_cost, k),
-                        )
+                        own = costs[: ends[k] - done, k]
+                        first_cost = functools.partial(self._first_cost, k)
                         if (
                             at := diagnosis.diverged_at(own, W[k], run, self.problem, first_cost)
                         ) is not None:

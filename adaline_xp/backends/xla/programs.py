@@ -139,10 +139,8 @@ def reduce(layout: Layout, static: Any, data: Data, *arrays: Array) -> Any:
             function(jnp, _read(layout, data, order, start, size), *arrays, **dict(options))
         )
 
-    count, combine = (
-        n_rows if order is None else len(order),
-        jnp.maximum if largest else operator.add,
-    )
+    count = n_rows if order is None else len(order)
+    combine = jnp.maximum if largest else operator.add
     return _across_shards(layout, _over_blocks(part, count, layout.block_rows, combine), largest)
 
 
@@ -241,8 +239,6 @@ def predict(layout: Layout, static: Any, data: Data, W: Array) -> Any:
     result, bad = part(0, first)
     if first < n_rows:
         more, worse = lax.map(part, jnp.arange(first, n_rows, size))
-        result, bad = (
-            jnp.concatenate([result, more.reshape(-1, *more.shape[2:])]),
-            bad + worse.sum(),
-        )
+        result = jnp.concatenate([result, more.reshape(-1, *more.shape[2:])])
+        bad = bad + worse.sum()
     return result, _across_shards(layout, bad)

@@ -74,10 +74,8 @@ def resident(
     origin, inside = line * (spec.n + 1), present[:, None] & (column < spec.n)
     at = origin[:, None] + 1 + column
     w, velocity = tl.load(model.W + at, inside, 0.0), tl.load(model.velocity + at, inside, 0.0)
-    b, b_velocity = (
-        tl.load(model.W + origin, present, 0.0),
-        tl.load(model.velocity + origin, present, 0.0),
-    )
+    b = tl.load(model.W + origin, present, 0.0)
+    b_velocity = tl.load(model.velocity + origin, present, 0.0)
     terms = terms_at(model, line[:, None], 1 + column, inside, spec)
     b_terms = terms_at(model, line, 0 * line, present, spec)
     per_epoch = tl.cdiv(source.n_rows, source.batch_size)

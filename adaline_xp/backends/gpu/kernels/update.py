@@ -88,10 +88,8 @@ def settle(
     total = _total(shares, n_shares, cell, spec, tile)
     epoch, batch, _, _ = batch_span(source, number)
     w, velocity = descend(update, w, velocity, total, terms, pace_at(model, epoch, batch))
-    is_cost, cost = (
-        (line < spec.outputs) & (column > spec.n),
-        model.costs + epoch * spec.outputs + line,
-    )
+    is_cost = (line < spec.outputs) & (column > spec.n)
+    cost = model.costs + epoch * spec.outputs + line
     total += tl.load(cost, is_cost, 0.0)
     # Several threads may hold one cell, and all must have read it before one writes.
     tl.debug_barrier()
@@ -137,10 +135,8 @@ def settle_guided(
     epoch = tl.load(source.counter + 1)
     tl.store(source.counter, epoch + 1, tl.program_id(0) == 0)
     speed, load = pace_at(model, epoch, 0)
-    shared, status = (
-        (speed.to(tl.float64), load.to(tl.float64)),
-        model.status + 5 * tl.program_id(0),
-    )
+    shared = (speed.to(tl.float64), load.to(tl.float64))
+    status = model.status + 5 * tl.program_id(0)
     for number in tl.static_range(5):
         shared = shared + (tl.load(status + number),)
     zero = tl.zeros((tile.cells,), tl.float64)
