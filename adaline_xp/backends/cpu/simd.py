@@ -12,16 +12,17 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from adaline_xp.backends.cpu.emit import Lanes, Value
 from adaline_xp.backends.tracing import REDUCTIONS, Program
 
 ROWS, VECTORS = 4, 3
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+VECTOR_BYTES = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
 #: The sizes of a group of outputs that the registers have room for.
 GROUPS = (5, 4, 2) if VECTOR_BYTES == 64 else (3, 2)
 
