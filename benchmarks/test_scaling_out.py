@@ -1,5 +1,7 @@
 """Streaming to a GPU, and Dask."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn.linear_model import SGDClassifier
@@ -87,18 +89,14 @@ def test_dask_overhead(race, scattered, who):
 @pytest.mark.parametrize("who", [f"{OURS} on Dask", "dask-ml"])
 @pytest.mark.parametrize("scattered", [10], indirect=True)
 def test_dask_ml(race, scattered, who):
-    if who == "dask-ml":
-        incremental = pytest.importorskip("dask_ml.wrappers").Incremental(
-            SGDClassifier(average=True, random_state=0)
-        )
-    model = AdalineClassifier(activation="softmax")
+    wrappers, seeds = pytest.importorskip("dask_ml.wrappers"), itertools.count()
 
     def fit():
-        return (
-            incremental.fit(*scattered[2:], classes=np.arange(10)).estimator_
-            if who == "dask-ml"
-            else model.fit(*scattered[2:])
-        )
+        if who != "dask-ml":
+            return AdalineClassifier(activation="linear").fit(*scattered[2:])
+        # With the same seed, Dask would hand back the last call's result.
+        model = wrappers.Incremental(SGDClassifier(average=True, random_state=next(seeds)))
+        return model.fit(*scattered[2:], classes=np.arange(10)).estimator_
 
     race(
         "a classifier on Dask, 1M × 512, 10 classes",

@@ -43,7 +43,7 @@ def _best(function: Callable[[], Array], calls: int) -> float:
             result = function()
         return float(result[(0,) * result.ndim])
 
-    return min(seconds(queued) for _ in range(4)) / calls
+    return min(seconds(queued) for _ in range(8)) / calls
 
 
 @functools.cache

@@ -80,7 +80,9 @@ class Compiled(NumpyRows):
         Z, Y = (aligned((size, n_rows), self.dtype) for size in (n_outputs, self.coding.n_outputs))
         group = (0,) * (self._group(n_outputs) if n_rows > 1 and width > 1 else 1)
         spare = aligned((2, *total) if width > 1 else (0, 0, 0), self.dtype)
-        return Scratch(tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare, group)
+        return Scratch(
+            tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare, np.full(1, -1), group
+        )
 
     def _loop(
         self,

@@ -47,6 +47,7 @@ class Scratch(NamedTuple):
     weight: Array  # (rows,)
     total: Array  # float64, shaped like the weights
     spare: Array  # Two arrays shaped like the weights, in the working dtype.
+    held: Array  # (1,): the position of the rows in the tile and in Y.
     group: tuple[int, ...]  # Its length, which is part of its type, is that of a group of outputs.
 
 
@@ -105,20 +106,14 @@ def _fetch_row(source: Source, epoch: int, position: int) -> None:
 
 
 @helper
-def _score_tile(
-    source: Source,
-    scratch: Scratch,
-    weights: Array,
-    epoch: int,
-    start: int,
-    count: int,
-    passes: int,
-) -> tuple[Any, int]:
-    """Fill the tile and Z.
+def _holds(source: Source, scratch: Scratch, start: int) -> bool:
+    """Whether the scratch has these rows already, as it does when all rows fit in one tile."""
+    return bool(scratch.held[0] == start and not source.order.size)
 
-    Gives the address and stride at which to go on fetching the next tile.
-    """
-    X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
+
+@helper
+def _fill_tile(source: Source, tile: Array, epoch: int, start: int, count: int) -> None:
+    X = source.X
     by_columns = (X.strides[0] == X.itemsize or X.shape[1] < 8) and not source.order.size
     for k in range(X.shape[1] if by_columns else 0):
         column = np.intp(X.ctypes.data) + k * X.strides[1] + (start + count) * X.strides[0]
@@ -133,6 +128,25 @@ def _score_tile(
         _copy_features(
             X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot
         )
+
+
+@helper
+def _score_tile(
+    source: Source,
+    scratch: Scratch,
+    weights: Array,
+    epoch: int,
+    start: int,
+    count: int,
+    passes: int,
+) -> tuple[Any, int]:
+    """Fill the tile and Z.
+
+    Gives the address and stride at which to go on fetching the next tile.
+    """
+    X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
+    if not _holds(source, scratch, start):
+        _fill_tile(source, tile, epoch, start, count)
     turns, group = width * tile.itemsize // VECTOR_BYTES, len(scratch.group)
     ahead, stride = np.intp(tile.ctypes.data), 0
     if not source.order.size and X.strides[0] == X.shape[1] * X.itemsize:
@@ -153,7 +167,9 @@ def _loss_of_tile(
 ) -> None:
     Z, Y = scratch.Z, scratch.Y
     n_outputs, m, lanes = len(Z), len(Y), VECTOR_BYTES // Z.itemsize
-    copy_targets(source, scratch, epoch, start, count)
+    if not _holds(source, scratch, start):
+        copy_targets(source, scratch, epoch, start, count)
+        scratch.held[0] = start
     # Spare lanes repeat the first row with no weight: made-up values could make a loss NaN.
     for slot in range(count, -(-count // lanes) * lanes):
         scratch.weight[slot] = 0
