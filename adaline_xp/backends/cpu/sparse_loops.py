@@ -75,7 +75,7 @@ def _delta_of_row(
 ) -> int:
     """Unpack a row, and leave its Δ in `scratch.Z`. Gives the number of its entries."""
     X, Z, m = source.X, scratch.Z, len(scratch.Y)
-    count = _unpack(X, source.centre, row_at(source, epoch, position))
+    count: int = _unpack(X, source.centre, row_at(source, epoch, position))
     copy_targets(source, scratch, epoch, position, 1)
     for j in range(len(Z)):
         z = Z.dtype.type(0)
