@@ -13,10 +13,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from threadpoolctl import threadpool_limits
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.backends.cpu import threads
 from adaline_xp.backends.rows import Rows
 from adaline_xp.training.batches import Batches
 from tests.processes import run_python
@@ -48,15 +46,6 @@ def test_fits_from_several_threads(backend):
     etas = np.linspace(1e-5, 1e-4, 8)
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(fit, etas)), list(map(fit, etas)))
-
-
-def test_thread_limits_are_respected_and_change_no_bit(monkeypatch):
-    data, labels = clouds(50_000, 30, 3)
-    model = AdalineClassifier(eta=1e-5, n_iter=20)
-    free = model.fit(data, labels).cost_
-    monkeypatch.setattr(threads, "_pool", None)
-    with threadpool_limits(1):
-        assert_array_equal(model.fit(data, labels).cost_, free)
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,11 @@ from typing import Any
 
 from numba import njit
 
-from adaline_xp.backends.cpu.loops import OPTIONS
 from adaline_xp.backends.cpu.simd import ProgramType
 from adaline_xp.backends.tracing import Program
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 
 def _digest(value: object) -> str:

@@ -9,15 +9,19 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.backends.cpu import loops
 from adaline_xp.backends.cpu.launch import SMALL, Compiled, aligned, frozen
-from adaline_xp.backends.cpu.loops import Scratch, Source
+from adaline_xp.backends.cpu.loops import RUN, Scratch, Source
 from adaline_xp.backends.cpu.simd import VECTOR_BYTES
-from adaline_xp.backends.cpu.threads import count_tasks, in_parallel
+from adaline_xp.backends.cpu.team import BOARD_SIZE, CLOSED, Team
+from adaline_xp.backends.cpu.threads import count_tasks, in_background, in_parallel, thread_limit
+from adaline_xp.backends.cpu.training_loops import Model, train_batches, train_guided, train_samples
 from adaline_xp.backends.rows import Job, Ran, Speed, Stretch, Sums, combined, round_up, spans
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps
 
 _TILE_BYTES, _MOST_TILE_BYTES = 1 << 12, 1 << 20
+#: The least work in a part of a batch, and the most in a batch that a team shares.
+_PART_SECONDS, _TEAM_SECONDS = 8e-6, 2e-2
 
 
 class FusedRows(Compiled):
@@ -51,13 +55,21 @@ class FusedRows(Compiled):
         weights[: len(W), : W.shape[1]] = W
         return weights
 
-    def _tasks(self, n_rows: int, n_outputs: int) -> int:
+    def _seconds(self, n_rows: int, n_outputs: int) -> float:
         each = self.speed.element + self.speed.product * n_outputs
+        return n_rows * (self.n_features + 32) * each
+
+    def _tasks(self, n_rows: int, n_outputs: int) -> int:
         # Setting a task up costs as much as some two hundred rows.
         return min(
-            count_tasks(n_rows * (self.n_features + 32) * each),
-            1 << (n_rows // 128).bit_length() // 2,
+            count_tasks(self._seconds(n_rows, n_outputs)), 1 << (n_rows // 128).bit_length() // 2
         )
+
+    def _part_rows(self, n_rows: int, n_outputs: int) -> int:
+        """The leader adds the parts up alone, so their number grows as the root of the rows."""
+        worthwhile = max(1, int(self._seconds(n_rows, n_outputs) / _PART_SECONDS))
+        n_parts = 1 << min(worthwhile.bit_length() - 1, (n_rows // 64).bit_length() // 2)
+        return min(RUN, round_up(-(-n_rows // n_parts), 16))
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
@@ -76,7 +88,7 @@ class FusedRows(Compiled):
 
         def part(at: slice) -> Sums:
             scratch, cost = self._tile_scratch(weights.shape), np.zeros(n_models)
-            add_gradient(source, scratch, weights, scratch.spare[0], cost, at.start, at.stop)
+            add_gradient(source, scratch, weights, scratch.spare, cost, at.start, at.stop)
             return scratch.total, cost
 
         size = -(-(stop - start) // self._tasks(stop - start, n_models * m))
@@ -87,22 +99,54 @@ class FusedRows(Compiled):
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
     ) -> Ran:
         n_models, m, width = state.W.shape
-        threaded = job.batch_size > 1 and self._tasks(job.batch_size, n_models * m) > 1
-        if (
-            threaded
-            or steps.whitener is not None
-            or not (state.guided or state.W.dtype == self.dtype)
-        ):
+        long = job.batch_size > 1 and self._seconds(job.batch_size, n_models * m) > _TEAM_SECONDS
+        if long or steps.whitener is not None or not (state.guided or state.W.dtype == self.dtype):
             return super().run(job, state, steps, centre, stretch)
         cells = aligned((6, *self._padded(n_models * m)), state.W.dtype)
         planes = cells[:, : n_models * m, :width].reshape(6, n_models, m, width)
-        loop, shape = loops.train_guided if state.guided else loops.train_batches, cells[0].shape
+        loop: Callable[..., None] = train_guided if state.guided else train_batches
+        shape = cells[0].shape
         if job.batch_size == 1 and not state.guided:
-            loop, scratch = loops.train_samples, self._scratch(1, shape[1], shape[0], (0, 0))
+            loop, scratch = (
+                train_samples,
+                self._scratch(1, shape[1], shape[0], (0, 0)),
+            )
         else:
             scratch = self._tile_scratch(shape)
         source = self._dense_source(centre, stretch.order)
         return self._train(loop, source, scratch, cells, planes, job, state, steps, stretch)
+
+    def _call(
+        self,
+        train: Callable[..., None],
+        source: Source,
+        scratch: Scratch,
+        model: Model,
+        size: int,
+        updates: slice,
+    ) -> None:
+        if len(scratch.tile) == 1:
+            return super()._call(train, source, scratch, model, size, updates)
+        shape = scratch.total.shape
+        part_rows = self._part_rows(size, shape[0])
+        n_parts = -(-size // part_rows)
+        seconds = self._seconds(size, shape[0]) * (updates.stop - updates.start)
+        n_helpers = min(n_parts, thread_limit()) - 1 if seconds > 5e-4 else 0
+        team = Team(
+            aligned((BOARD_SIZE,), np.dtype(np.int64)),
+            aligned((n_parts, *shape), self.dtype),
+            np.zeros((n_parts, model.costs.shape[1] + 16)),
+            part_rows,
+            leads=False,
+        )
+
+        def work(own: Scratch, leads: bool = False) -> None:
+            own = own._replace(spare=scratch.spare, skip=n_helpers * part_rows)
+            train(source, own, model, size, updates.start, updates.stop, team._replace(leads=leads))
+
+        in_background(work, [self._tile_scratch(shape) for _ in range(n_helpers)])
+        work(scratch, leads=True)
+        team.board[CLOSED] = 1
 
     def map_blocks(self, function: Callable[[slice], Sums], size: int) -> list[Sums]:
         # No block of X is copied, so only the scores bound a block's size.

@@ -10,12 +10,12 @@ import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.backends import traced
-from adaline_xp.backends.cpu import loops
 from adaline_xp.backends.cpu.compiler import compiled
-from adaline_xp.backends.cpu.loops import Model, Scratch, Source
+from adaline_xp.backends.cpu.loops import Scratch, Source
 from adaline_xp.backends.cpu.rows import NumpyRows
 from adaline_xp.backends.cpu.simd import GROUPS
 from adaline_xp.backends.cpu.sparse_loops import Csr
+from adaline_xp.backends.cpu.training_loops import VELOCITY, Model, W
 from adaline_xp.backends.rows import Job, Ran, Rows, Stretch, round_up, spans
 from adaline_xp.backends.traced import loss_program
 from adaline_xp.backends.tracing import Program
@@ -79,7 +79,7 @@ class Compiled(NumpyRows):
         tile[:, :1] = 1
         Z, Y = (aligned((size, n_rows), self.dtype) for size in (n_outputs, self.coding.n_outputs))
         group = (0,) * (self._group(n_outputs) if n_rows > 1 and width > 1 else 1)
-        spare = aligned((2, *total) if width > 1 else (0, 0, 0), self.dtype)
+        spare = aligned(total if width > 1 else (0, 0), self.dtype)
         return Scratch(
             tile, Z, Y, np.zeros(n_rows, self.dtype), np.zeros(total), spare, np.full(1, -1), group
         )
@@ -136,9 +136,20 @@ class Compiled(NumpyRows):
         n_batches = -(-self.n_rows // job.batch_size)
         seconds = self.epoch_seconds(job) / n_batches + self._sweep_seconds(steps, cells)
         for call in spans(0, stretch.n_epochs * n_batches, math.ceil(_CALL_SECONDS / seconds)):
-            train(source, scratch, model, job.batch_size, call.start, call.stop)
-        state = traced.advanced(state, planes[loops.W], planes[loops.VELOCITY], model.status)
+            self._call(train, source, scratch, model, job.batch_size, call)
+        state = traced.advanced(state, planes[W], planes[VELOCITY], model.status)
         return Ran(state, model.costs, model.scores if job.records else None)
+
+    def _call(
+        self,
+        train: Callable[..., None],
+        source: Source,
+        scratch: Scratch,
+        model: Model,
+        size: int,
+        updates: slice,
+    ) -> None:
+        train(source, scratch, model, size, updates.start, updates.stop)
 
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:
         return float(cells[0].size) * 2e-10

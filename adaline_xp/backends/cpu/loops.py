@@ -1,4 +1,4 @@
-"""The CPU's loops over rows, for Numba. The loss and the update arrive as traced programs.
+"""Scores and gradients of dense rows, for Numba. The loss arrives as a traced program.
 
 A few rows at a time are copied into a tile that stays in the cache, as `[1, x − centre]`
 in the working dtype. Both products read the tile, so X crosses the memory bus once, and the bias is
@@ -10,19 +10,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
+from adaline_xp.backends.cpu.compiler import helper
 from adaline_xp.backends.cpu.simd import ROWS, VECTOR_BYTES, VECTORS
-
-OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 
 #: The most rows summed in the working dtype before the sum moves to float64.
 RUN = 1024
-#: The planes of `Model.cells`.
-W, VELOCITY, RATE, L2, L1, GRADIENT = range(6)
 
 
 class Source(NamedTuple):
@@ -46,18 +41,10 @@ class Scratch(NamedTuple):
     Y: Array  # (m, rows)
     weight: Array  # (rows,)
     total: Array  # float64, shaped like the weights
-    spare: Array  # Two arrays shaped like the weights, in the working dtype.
+    spare: Array  # Shaped like the weights, in the working dtype.
     held: Array  # (1,): the position of the rows in the tile and in Y.
     group: tuple[int, ...]  # Its length, which is part of its type, is that of a group of outputs.
-
-
-class Model(NamedTuple):
-    cells: Array  # (6, padded K·m, padded 1 + n); for sparse rows, (6, 1 + n, K·m)
-    momentum: Any
-    pace: Array
-    costs: Array  # (epochs, K)
-    scores: Array  # (N, K·m), or empty
-    status: Array  # (K, 5), or empty
+    skip: int = 0  # The rows that other threads take between two parts of this one's.
 
 
 @helper
@@ -88,7 +75,7 @@ def _feature(X: Array, table: Array | None, tile: Array, row: Any, k: int) -> An
 
 
 @helper
-def _copy_features(
+def copy_features(
     X: Array, table: Array | None, centre: Array, tile: Array, row: int, slot: int
 ) -> None:
     for k in range(X.shape[1]):
@@ -96,7 +83,7 @@ def _copy_features(
 
 
 @helper
-def _fetch_row(source: Source, epoch: int, position: int) -> None:
+def fetch_row(source: Source, epoch: int, position: int) -> None:
     """Ask memory for a coming row of a shuffled epoch, which the hardware cannot foresee."""
     X = source.X
     if position < source.order.shape[1]:
@@ -124,8 +111,8 @@ def _fill_tile(source: Source, tile: Array, epoch: int, start: int, count: int) 
                 _feature(X, source.table, tile, np.uintp(start + slot), k) - source.centre[k]
             )
     for slot in range(0 if by_columns else count):
-        _fetch_row(source, epoch, start + slot + 8)
-        _copy_features(
+        fetch_row(source, epoch, start + slot + 8)
+        copy_features(
             X, source.table, source.centre, tile, row_at(source, epoch, start + slot), slot
         )
 
@@ -138,11 +125,12 @@ def _score_tile(
     epoch: int,
     start: int,
     count: int,
+    skip: int,
     passes: int,
 ) -> tuple[Any, int]:
     """Fill the tile and Z.
 
-    Gives the address and stride at which to go on fetching the next tile.
+    Gives the address and stride at which to go on fetching the next tile, `skip` rows further on.
     """
     X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
     if not _holds(source, scratch, start):
@@ -150,7 +138,7 @@ def _score_tile(
     turns, group = width * tile.itemsize // VECTOR_BYTES, len(scratch.group)
     ahead, stride = np.intp(tile.ctypes.data), 0
     if not source.order.size and X.strides[0] == X.shape[1] * X.itemsize:
-        ahead = np.intp(X.ctypes.data) + (start + count) * X.strides[0]
+        ahead = np.intp(X.ctypes.data) + (start + count + skip) * X.strides[0]
         stride = min(64, -(-X.strides[0] * ROWS * group // (2 * passes * n_outputs * turns)))
     for j in range(0, n_outputs, group):
         for r in range(0, count, ROWS):
@@ -202,10 +190,11 @@ def _add_tile(
     epoch: int,
     start: int,
     count: int,
+    skip: int,
 ) -> None:
     tile, Z = scratch.tile, scratch.Z
     (n_outputs, width), lanes = weights.shape, VECTOR_BYTES // tile.itemsize
-    ahead, stride = _score_tile(source, scratch, weights, epoch, start, count, 2)
+    ahead, stride = _score_tile(source, scratch, weights, epoch, start, count, skip, 2)
     _loss_of_tile(loss, source, scratch, cost, epoch, start, count)
     stride, most = stride // ROWS, width - width % (VECTORS * lanes)
     for j in range(0, n_outputs, len(scratch.group)):
@@ -218,7 +207,7 @@ def _add_tile(
 
 
 @helper
-def _move(source: Array, target: Array, keep: bool) -> None:
+def move(source: Array, target: Array, keep: bool) -> None:
     """Move `source` into `target`, or with `keep` add it, and clear it."""
     for j in range(source.shape[0]):
         for k in range(source.shape[1]):
@@ -227,7 +216,7 @@ def _move(source: Array, target: Array, keep: bool) -> None:
 
 
 @helper
-def _add_rows(
+def add_rows(
     loss: Any,
     source: Source,
     scratch: Scratch,
@@ -238,23 +227,11 @@ def _add_rows(
     start: int,
     stop: int,
 ) -> None:
-    """Add a gradient to G. That of more than `RUN` rows ends up in `scratch.total` instead."""
-    for first in range(start, stop, RUN):
-        last = min(first + RUN, stop)
-        for at in range(first, last, len(scratch.tile)):
-            _add_tile(
-                loss,
-                source,
-                scratch,
-                weights,
-                G,
-                cost,
-                epoch,
-                at,
-                min(len(scratch.tile), last - at),
-            )
-        if stop - start > RUN:
-            _move(G, scratch.total, True)
+    """Add the gradient of at most `RUN` rows to G."""
+    for at in range(start, stop, len(scratch.tile)):
+        count = min(len(scratch.tile), stop - at)
+        skip = scratch.skip if at + count == stop else 0
+        _add_tile(loss, source, scratch, weights, G, cost, epoch, at, count, skip)
 
 
 def add_gradient(
@@ -268,165 +245,15 @@ def add_gradient(
     stop: int,
 ) -> None:
     """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
-    _add_rows(loss, source, scratch, weights, G, cost, 0, start, stop)
-    _move(G, scratch.total, True)
+    for first in range(start, stop, RUN):
+        add_rows(loss, source, scratch, weights, G, cost, 0, first, min(first + RUN, stop))
+        move(G, scratch.total, True)
 
 
 def write_scores(source: Source, scratch: Scratch, weights: Array, out: Array, start: int) -> None:
     for at in range(0, len(out), len(scratch.tile)):
         count = min(len(scratch.tile), len(out) - at)
-        _score_tile(source, scratch, weights, 0, start + at, count, 1)
+        _score_tile(source, scratch, weights, 0, start + at, count, 0, 1)
         for slot in range(count):
             for j in range(out.shape[1]):
                 out[at + slot, j] = scratch.Z[j, slot]
-
-
-@helper
-def pace_at(model: Model, epoch: int, batch: int) -> tuple[Any, Any]:
-    pace = model.pace
-    epoch, batch = min(epoch, pace.shape[0] - 1), min(batch, pace.shape[1] - 1)
-    return pace[epoch, batch, 0], pace[epoch, batch, 1]
-
-
-@helper
-def descend_line(
-    update: Any, model: Model, line: Any, factor: Any, gradient: Array, pace: tuple[Any, Any]
-) -> None:
-    """Update one line of the weights, whose gradient is `factor` times `gradient`."""
-    cells = model.cells
-    for k in range(cells.shape[2]):
-        w, velocity = simd.evaluate(
-            update,
-            (
-                cells[W, line, k],
-                cells[VELOCITY, line, k],
-                factor * gradient[k],
-                cells[RATE, line, k],
-                cells[L2, line, k],
-                cells[L1, line, k],
-                model.momentum,
-                pace[0],
-                pace[1],
-            ),
-        )
-        cells[W, line, k] = w
-        if model.momentum:
-            cells[VELOCITY, line, k] = velocity
-
-
-def train_batches(
-    loss: Any,
-    update: Any,
-    source: Source,
-    scratch: Scratch,
-    model: Model,
-    size: int,
-    first: int,
-    last: int,
-) -> None:
-    """Make the updates numbered `first` to `last` of a stretch."""
-    n_rows, cells = len(source.X), model.cells
-    G, one = cells[GRADIENT], cells.dtype.type(1)
-    for number in range(first, last):
-        epoch, batch = divmod(number, -(-n_rows // size))
-        start, stop = batch * size, min((batch + 1) * size, n_rows)
-        _add_rows(loss, source, scratch, cells[W], G, model.costs[epoch], epoch, start, stop)
-        if stop - start > RUN:
-            _move(scratch.total, G, False)
-        for j in range(len(G)):
-            descend_line(update, model, j, one, G[j], pace_at(model, epoch, batch))
-            for k in range(G.shape[1]):
-                G[j, k] = 0
-
-
-@helper
-def _guided_inputs(
-    model: Model, G: Array, j: int, k: int, pace: tuple[Any, Any], status: Any
-) -> Any:
-    cells, wide = model.cells, np.float64
-    own = wide(cells[W, j, k]), wide(cells[VELOCITY, j, k]), G[j, k], wide(cells[RATE, j, k])
-    shared = wide(model.momentum), wide(pace[0]), wide(pace[1])
-    return own + (wide(cells[L2, j, k]), wide(cells[L1, j, k])) + shared + status
-
-
-def train_guided(
-    loss: Any,
-    summands: Any,
-    update: Any,
-    source: Source,
-    scratch: Scratch,
-    model: Model,
-    size: int,
-    first: int,
-    last: int,
-) -> None:
-    """Full-batch epochs whose update needs sums over the weights, until every model converges."""
-    cells, G, m = model.cells, scratch.total, len(scratch.Y)
-    weights, partial, width = scratch.spare[0], scratch.spare[1], 1 + source.X.shape[1]
-    for epoch in range(first, last):
-        for j in range(len(G)):
-            for k in range(width):
-                weights[j, k], G[j, k] = cells[W, j, k], 0
-        _add_rows(loss, source, scratch, weights, partial, model.costs[epoch], 0, 0, size)
-        _move(partial, G, True)
-        pace, running = pace_at(model, epoch, 0), False
-        for number, line in enumerate(model.status):
-            status, a, b, c = (line[0], line[1], line[2], line[3], line[4]), 0.0, 0.0, 0.0
-            for j in range(number * m, (number + 1) * m):
-                for k in range(width):
-                    terms = simd.evaluate(
-                        summands, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )
-                    a, b, c = a + terms[0], b + terms[1], c + terms[2]
-            for j in range(number * m, (number + 1) * m):
-                for k in range(width):
-                    new = simd.evaluate(
-                        update, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )
-                    cells[W, j, k], cells[VELOCITY, j, k] = new[0], new[1]
-            line[0], line[1], line[2] = new[2], new[3], new[4]
-            running |= line[1] > 0 or line[2] == 0  # Without a limit, no updates are counted.
-        if not running:
-            break
-
-
-@njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
-def _dot(a: Array, b: Array) -> Any:
-    total = a.dtype.type(0)
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
-
-
-def train_samples(
-    loss: Any,
-    update: Any,
-    source: Source,
-    scratch: Scratch,
-    model: Model,
-    size: int,
-    first: int,
-    last: int,
-) -> None:
-    """`train_batches` for batches of one row, whose gradient is never stored."""
-    n_rows, x, Z, m = len(source.X), scratch.tile[0], scratch.Z, len(scratch.Y)
-    n_models = model.costs.shape[1]
-    epoch, position = divmod(first, n_rows)
-    for _ in range(first, last):
-        row = row_at(source, epoch, position)
-        _fetch_row(source, epoch, position + 4)
-        _copy_features(source.X, source.table, source.centre, scratch.tile, row, 0)
-        copy_targets(source, scratch, epoch, position, 1)
-        for j in range(n_models * m):
-            Z[j, 0] = _dot(model.cells[W, j], x)
-            if model.scores.size:
-                model.scores[row, j] = Z[j, 0]
-        for k in range(n_models):
-            model.costs[epoch, k] += simd.loss_of_row(
-                loss, Z, scratch.Y, scratch.weight, k * m, m, 0
-            )
-        for j in range(n_models * m):
-            descend_line(update, model, j, Z[j, 0], x, pace_at(model, epoch, position))
-        position += 1
-        if position == n_rows:
-            epoch, position = epoch + 1, 0

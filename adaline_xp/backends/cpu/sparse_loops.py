@@ -11,18 +11,9 @@ import numpy as np
 
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
-from adaline_xp.backends.cpu.loops import (
-    GRADIENT,
-    Model,
-    Scratch,
-    Source,
-    W,
-    copy_targets,
-    descend_line,
-    helper,
-    pace_at,
-    row_at,
-)
+from adaline_xp.backends.cpu.compiler import helper
+from adaline_xp.backends.cpu.loops import Scratch, Source, copy_targets, row_at
+from adaline_xp.backends.cpu.training_loops import GRADIENT, Model, W, descend_line, pace_at
 
 
 class Csr(NamedTuple):

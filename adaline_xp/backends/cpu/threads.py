@@ -21,7 +21,8 @@ def _native_pools() -> Any:
 
 def thread_limit() -> int:
     """As many threads as BLAS and OpenMP may use now: `threadpool_limits` and joblib apply."""
-    return min((pool.num_threads for pool in _native_pools()), default=os.cpu_count() or 1)
+    limits: list[int] = [pool.num_threads for pool in _native_pools()]
+    return min(limits or [os.cpu_count() or 1])
 
 
 @functools.cache
@@ -36,6 +37,12 @@ def count_tasks(seconds: float) -> int:
     The cores play no part, so neither do they in the bits.
     """
     return 1 << min(7, int(math.log(max(1.0, seconds / 1e-4), 4)))
+
+
+def in_background(function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
+    """Start work that nobody will wait for."""
+    for task in tasks:
+        _pool(thread_limit(), os.getpid()).submit(function, task)
 
 
 def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterable[Result]:
