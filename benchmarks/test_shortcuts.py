@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression, Ridge, SGDClassifier, SGDRegr
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter
 from adaline_xp.inputs.arrays import exact_arithmetic
 from adaline_xp.measuring import peers
+from adaline_xp.measuring.machine import on_gpu
 from adaline_xp.measuring.throughput import OURS
 from benchmarks.data import multiclass, on, regression, waited
 
@@ -122,11 +123,13 @@ def test_iris(race, backend, who):
 def _scan_over_batches(X, Y, W, b):
     import jax
 
+    from adaline_xp.backends.xla.programs import full_precision
+
     def body(weights, batch):
         W, b, cost = peers.step(jax.numpy, *batch, *weights, 1e-4)
         return (W, b), cost
 
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision(full_precision(not on_gpu("jax"))):
         return jax.lax.scan(
             lambda weights, _: jax.lax.scan(body, weights, (X, Y)), (W, b), length=5
         )[0][0]

@@ -83,9 +83,10 @@ def test_many_small_updates(backend):
     assert_follows_the_rule(model.fit(X, y), X, y)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("algorithm", ["auto", "plain"])
-def test_a_million_float32_rows(backend, algorithm):
-    X, y = clouds(1_000_000, 3, 3, "float32")
+def test_a_million_float32_rows(backend, algorithm, n_classes):
+    X, y = clouds(1_000_000, 3, n_classes, "float32")
     model = AdalineClassifier(eta=2e-6, n_iter=3, backend=backend.name, algorithm=algorithm)
     assert_follows_the_rule(model.fit(X, y), X, y)
 

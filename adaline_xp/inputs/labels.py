@@ -15,6 +15,8 @@ from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import as_dtype, beside, dtype_name, require_finite, unwrap
 
+_FIRST_ROWS = 1 << 13
+
 
 def as_labels(y: Any, name: str = "y") -> Array:
     """A vector of labels, or a matrix of several 0/1 columns."""
@@ -35,15 +37,11 @@ def as_labels(y: Any, name: str = "y") -> Array:
     return y
 
 
-def _range_of(y: Array) -> tuple[int, int] | None:
-    return (int(y.min()), int(y.max())) if "int" in dtype_name(y) and y.shape[0] else None
-
-
 def _distinct(y: Array) -> Host:
-    if span := _range_of(y):
+    if y.shape[0] > _FIRST_ROWS and "int" in dtype_name(y):
         # Usually the first rows show every number in the range, and nothing has to be sorted.
-        low, high = span
-        if len(early := np.unique(to_host(y[: 1 << 13]))) == high - low + 1:
+        early = np.unique(to_host(y[:_FIRST_ROWS]))
+        if len(early) == int(y.max()) - int(y.min()) + 1:
             return early
     y = to_host(y)
     if y.dtype.kind not in "OUST":

@@ -60,7 +60,7 @@ def torch_compile(X: Array, Y: Array, start: Array) -> Fit:
     return _loop(torch, epoch, *map(torch.from_dlpack, (X, Y, start)))
 
 
-def jax_scan(X: Array, Y: Array, start: Array, precision: str = "highest") -> Fit:
+def jax_scan(X: Array, Y: Array, start: Array, precision: str) -> Fit:
     import jax
     import jax.numpy as jnp
 
@@ -86,7 +86,9 @@ def peers_for(X: Array) -> dict[str, Peer]:
         return found | (
             {"torch.compile": torch_compile} if importlib.util.find_spec("torch") else {}
         )
-    modes = {"": "highest"}
+    from adaline_xp.backends.xla.programs import full_precision
+
+    modes = {"": full_precision(not on_gpu("jax"))}
     if on_gpu("jax") and X.dtype == np.float32:
         modes |= {
             ", 3×TF32": "TF32_TF32_F32_X3",

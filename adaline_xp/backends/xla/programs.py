@@ -42,6 +42,11 @@ class Layout(NamedTuple):
     revision: object = None
 
 
+def full_precision(on_cpu: bool) -> str:
+    """A GPU's default is TF32. A CPU's is exact, and "highest" only slows its vector products."""
+    return "default" if on_cpu else "highest"
+
+
 def _n_rows(data: Data) -> int:
     return len(data.X.starts) - 1 if isinstance(data.X, Csr) else len(data.X)
 
@@ -110,7 +115,7 @@ def _program(rows_out: bool = False) -> Callable[[Callable[..., Any]], Callable[
                     out_specs=(rows, whole) if rows_out else whole,
                     check_vma=False,
                 )
-            with jax.default_matmul_precision("highest"):  # On a GPU the default is TF32.
+            with jax.default_matmul_precision(full_precision(layout.on_cpu)):
                 return local(data, *arrays)
 
         return compiled
@@ -159,12 +164,6 @@ def _gradient(
         if layout.sparse and centre is not None:
             block = block._replace(X=block.X.astype(jnp.float64))
             return rule.folded_gradient(jnp, block, W, centre, loss=job.loss.function)
-        if W.shape[:2] == (1, 1) and min(block.X.shape) >= 64 and layout.on_cpu:
-            # XLA multiplies by two vectors several times faster than by one.
-            G, cost = rule.gradient(
-                jnp, block, jnp.tile(W, (2, 1, 1)), centre, loss=job.loss.function
-            )
-            return G[:1], cost[:1]
         return rule.gradient(jnp, block, W, centre, loss=job.loss.function)
 
     return _across_shards(layout, _over_blocks(part, n_rows, layout.block_rows, operator.add))
