@@ -8,7 +8,6 @@ from sklearn.linear_model import LinearRegression, Ridge, SGDClassifier, SGDRegr
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter
 from adaline_xp.inputs.arrays import exact_arithmetic
 from adaline_xp.measuring import peers
-from adaline_xp.measuring.machine import on_gpu
 from adaline_xp.measuring.throughput import OURS
 from benchmarks.data import multiclass, on, regression, waited
 
@@ -129,7 +128,7 @@ def _scan_over_batches(X, Y, W, b):
         W, b, cost = peers.step(jax.numpy, *batch, *weights, 1e-4)
         return (W, b), cost
 
-    with jax.default_matmul_precision(full_precision(not on_gpu("jax"))):
+    with jax.default_matmul_precision(full_precision(jax.default_backend() == "cpu")):
         return jax.lax.scan(
             lambda weights, _: jax.lax.scan(body, weights, (X, Y)), (W, b), length=5
         )[0][0]

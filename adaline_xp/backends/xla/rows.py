@@ -23,6 +23,7 @@ from adaline_xp.backends.xla.programs import Csr, Layout
 from adaline_xp.errors import BackendError, KernelWarning
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Loss
+from adaline_xp.rule.prediction import class_numbers
 from adaline_xp.rule.update import State, Steps
 
 
@@ -129,7 +130,9 @@ class JaxRows(Rows):
             // (n_outputs + 2 * self.n_features * copies_features),
         )
         # Unless the copy stays in a CPU's cache for a second product.
-        cached = max(2048, 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length())
+        fitting = 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length()
+        # Short blocks multiply badly, so they may outgrow that cache, up to the one behind it.
+        cached = max(fitting, min(2048, max(2 * fitting, 4 * n_outputs, 128)))
         return min(most, cached) if self.on_cpu and copies_features else most
 
     def _layout(
@@ -195,8 +198,11 @@ class JaxRows(Rows):
         return Ran(state, self.get(costs), scores)
 
     def predict(self, W: Host, finish: Callable[..., Array], **options: Any) -> tuple[Array, bool]:
+        # Scores that shrink to a class at once need never leave a CPU's cache. If they are many,
+        # that pays for copying X block by block.
+        cached = self.on_cpu and finish is class_numbers and len(W) > max(1, self.n_features // 32)
         result, bad = programs.predict(
-            self._layout(1, False), (finish, tuple(options.items())), self.data, self.put(W)
+            self._layout(1, cached), (finish, tuple(options.items())), self.data, self.put(W)
         )
         return result, not bad
 
