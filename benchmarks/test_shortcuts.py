@@ -135,7 +135,7 @@ def _scan_over_batches(X, Y, W, b):
 
 
 @pytest.mark.parametrize("who", [OURS, "peer"])
-@pytest.mark.parametrize("size", [32, 256, 1024])
+@pytest.mark.parametrize("size", [32, 256, 1024, 4096])
 def test_batches(race, backend, size, who):
     (X, y), case = multiclass(1 << 17, 256, 10), f"5 epochs in batches of {size}, 131,072 × 256"
     if who == OURS:

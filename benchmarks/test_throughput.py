@@ -23,6 +23,7 @@ OTHERS = {
     "32 classes": Shape(4_000_000, 256, 32),
     "64 classes": Shape(2_000_000, 512, 64),
     "long rows": Shape(400_000, 3000, 10),
+    "middling": Shape(160_000, 64, 10),
 }
 _bench = functools.lru_cache(1)(Bench)
 

@@ -61,11 +61,13 @@ def count_parts(team: Team) -> int:
 
 
 @helper
-def post(team: Team, epoch: int, start: int, stop: int) -> None:
+def post(team: Team, epoch: int, start: int, stop: int) -> int:
+    """Gives the leader the first part, so that each thread tends to get the rows it prefetched."""
     board = team.board
     board[EPOCH], board[START], board[STOP] = epoch, start, stop
     board[UNFINISHED] = count_parts(team)
-    _write(board, UNCLAIMED, count_parts(team))
+    _write(board, UNCLAIMED, count_parts(team) - 1)
+    return 0
 
 
 @helper

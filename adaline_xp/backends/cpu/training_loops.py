@@ -86,12 +86,8 @@ def _sum_batch(
     A helper ignores the batch given, and stays to work on all those that the leader posts.
     """
     board = team.board
-    if team.leads:
-        teams.post(team, epoch, start, stop)
-    while True:
-        part = teams.claim(team)
-        if part < 0:
-            break
+    part = teams.post(team, epoch, start, stop) if team.leads else teams.claim(team)
+    while part >= 0:
         G, own = team.sums[part], team.costs[part, : len(cost)]
         for at in range(G.size):
             G.flat[at] = 0
@@ -101,6 +97,7 @@ def _sum_batch(
         last = min(first + team.part_rows, board[teams.STOP])
         add_rows(loss, source, scratch, weights, G, own, board[teams.EPOCH], first, last)
         teams.finish(team)
+        part = teams.claim(team)
     n_parts = teams.count_parts(team) if team.leads else 0
     for part in range(n_parts):
         for at in range(len(cost)):

@@ -129,11 +129,14 @@ class JaxRows(Rows):
             (1 << (25 if self.on_cpu else 27))
             // (n_outputs + 2 * self.n_features * copies_features),
         )
-        # Unless the copy stays in a CPU's cache for a second product.
+        if not (self.on_cpu and copies_features):
+            return most
+        # Unless the copy stays in a CPU's cache for a second product, and X as a whole would not.
         fitting = 1 << ((1 << 19) // (n_outputs + self.n_features)).bit_length()
+        if self.n_rows <= min(6 * fitting, 1 << 17):
+            return min(most, self.n_rows)
         # Short blocks multiply badly, so they may outgrow that cache, up to the one behind it.
-        cached = max(fitting, min(2048, max(2 * fitting, 4 * n_outputs, 128)))
-        return min(most, cached) if self.on_cpu and copies_features else most
+        return min(most, max(fitting, min(2048, max(2 * fitting, 4 * n_outputs, 128))))
 
     def _layout(
         self, n_models: int, copies: bool, loss: Loss | None = None, batch: int = 0
