@@ -17,6 +17,8 @@ from adaline_xp.backends.tracing import Program
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+#: For a thin layer around large helpers, which LLVM would otherwise optimise once more.
+inlined = njit(inline="always", **OPTIONS)
 
 
 def _digest(value: object) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
-from adaline_xp.backends.cpu.compiler import helper
+from adaline_xp.backends.cpu.compiler import helper, inlined
 from adaline_xp.backends.cpu.simd import ROWS, VECTOR_BYTES, VECTORS
 
 #: The most rows summed in the working dtype before the sum moves to float64.
@@ -215,7 +215,7 @@ def move(source: Array, target: Array, keep: bool) -> None:
             source[j, k] = 0
 
 
-@helper
+@inlined
 def add_rows(
     loss: Any,
     source: Source,

@@ -10,7 +10,7 @@ from numba import njit
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
 from adaline_xp.backends.cpu import team as teams
-from adaline_xp.backends.cpu.compiler import OPTIONS, helper
+from adaline_xp.backends.cpu.compiler import OPTIONS, helper, inlined
 from adaline_xp.backends.cpu.loops import (
     Scratch,
     Source,
@@ -69,7 +69,7 @@ def descend_line(
             cells[VELOCITY, line, k] = velocity
 
 
-@helper
+@inlined
 def _sum_batch(
     loss: Any,
     source: Source,
