@@ -102,35 +102,31 @@ class FusedRows(Compiled):
         long = job.batch_size > 1 and self._seconds(job.batch_size, n_models * m) > _TEAM_SECONDS
         if long or steps.whitener is not None or not (state.guided or state.W.dtype == self.dtype):
             return super().run(job, state, steps, centre, stretch)
-        cells = aligned((6, *self._padded(n_models * m)), state.W.dtype)
-        planes = cells[:, : n_models * m, :width].reshape(6, n_models, m, width)
-        loop: Callable[..., None] = train_guided if state.guided else train_batches
-        shape = cells[0].shape
-        if job.batch_size == 1 and not state.guided:
-            loop, scratch = (
-                train_samples,
-                self._scratch(1, shape[1], shape[0], (0, 0)),
-            )
-        else:
-            scratch = self._tile_scratch(shape)
+        shape = self._padded(n_models * m)
+        cells = aligned((5, *shape), state.W.dtype)
+        planes = cells[:, : n_models * m, :width].reshape(5, n_models, m, width)
         source = self._dense_source(centre, stretch.order)
-        return self._train(loop, source, scratch, cells, planes, job, state, steps, stretch)
+        rest = cells, planes, job, state, steps, stretch
+        if job.batch_size == 1 and not state.guided:
+            scratch = self._scratch(1, shape[1], shape[0], (0, 0))
+            return self._train(train_samples, source, scratch, *rest)
+        loop = train_guided if state.guided else train_batches
+        return self._train(loop, source, self._tile_scratch(shape), *rest, self._in_team)
 
-    def _call(
+    def _in_team(
         self,
         train: Callable[..., None],
         source: Source,
         scratch: Scratch,
         model: Model,
         size: int,
-        updates: slice,
+        first: int,
+        last: int,
     ) -> None:
-        if len(scratch.tile) == 1:
-            return super()._call(train, source, scratch, model, size, updates)
         shape = scratch.total.shape
         part_rows = self._part_rows(size, shape[0])
         n_parts = -(-size // part_rows)
-        seconds = self._seconds(size, shape[0]) * (updates.stop - updates.start)
+        seconds = self._seconds(size, shape[0]) * (last - first)
         n_helpers = min(n_parts, thread_limit()) - 1 if seconds > 5e-4 else 0
         team = Team(
             aligned((BOARD_SIZE,), np.dtype(np.int64)),
@@ -142,7 +138,7 @@ class FusedRows(Compiled):
 
         def work(own: Scratch, leads: bool = False) -> None:
             own = own._replace(spare=scratch.spare, skip=n_helpers * part_rows)
-            train(source, own, model, size, updates.start, updates.stop, team._replace(leads=leads))
+            train(source, own, model, size, first, last, team._replace(leads=leads))
 
         in_background(work, [self._tile_scratch(shape) for _ in range(n_helpers)])
         work(scratch, leads=True)

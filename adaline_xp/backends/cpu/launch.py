@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -116,6 +117,7 @@ class Compiled(NumpyRows):
         state: State,
         steps: Steps,
         stretch: Stretch,
+        launch: Callable[..., None] = operator.call,
     ) -> Ran:
         """Run a whole stretch in `loop`. `planes` views `cells` in the layout of the weights."""
         for plane, values in zip(planes, (state.W, state.memory, *steps[:3]), strict=False):
@@ -136,20 +138,9 @@ class Compiled(NumpyRows):
         n_batches = -(-self.n_rows // job.batch_size)
         seconds = self.epoch_seconds(job) / n_batches + self._sweep_seconds(steps, cells)
         for call in spans(0, stretch.n_epochs * n_batches, math.ceil(_CALL_SECONDS / seconds)):
-            self._call(train, source, scratch, model, job.batch_size, call)
+            launch(train, source, scratch, model, job.batch_size, call.start, call.stop)
         state = traced.advanced(state, planes[W], planes[VELOCITY], model.status)
         return Ran(state, model.costs, model.scores if job.records else None)
-
-    def _call(
-        self,
-        train: Callable[..., None],
-        source: Source,
-        scratch: Scratch,
-        model: Model,
-        size: int,
-        updates: slice,
-    ) -> None:
-        train(source, scratch, model, size, updates.start, updates.stop)
 
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:
         return float(cells[0].size) * 2e-10

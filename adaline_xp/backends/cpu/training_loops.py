@@ -23,12 +23,12 @@ from adaline_xp.backends.cpu.loops import (
 )
 from adaline_xp.backends.cpu.team import Team
 
-#: The planes of `Model.cells`.
+#: The planes of `Model.cells`. Only sparse rows have the last.
 W, VELOCITY, RATE, L2, L1, GRADIENT = range(6)
 
 
 class Model(NamedTuple):
-    cells: Array  # (6, padded K·m, padded 1 + n); for sparse rows, (6, 1 + n, K·m)
+    cells: Array  # (5, padded K·m, padded 1 + n); for sparse rows, (6, 1 + n, K·m)
     momentum: Any
     pace: Array
     costs: Array  # (epochs, K)
