@@ -45,6 +45,9 @@ class Race:
         self.benchmark.pedantic(call, rounds=rounds, iterations=iterations)
         return self.benchmark.stats.stats.median
 
+    def time_of(self, case, who):
+        return RESULTS.get(case, {}).get(who, [1.0])[0]
+
     def record(self, case, who, time, fair=True, remark=""):
         self.benchmark.group = case
         self.benchmark.extra_info.update(fair=fair, remark=remark)

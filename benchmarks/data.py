@@ -2,19 +2,23 @@
 
 import functools
 import gzip
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
 
 from adaline_xp.backends import load
 from adaline_xp.backends.libraries import library_of
 from adaline_xp.datasets import make_multiclass
 
-#: Where Debian's dataset-fashion-mnist package puts its files.
+#: Where Debian's packages dataset-fashion-mnist and fortunes put their files.
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+FORTUNES = Path("/usr/share/games/fortunes")
+TABLES = ["iris", "wine", "breast_cancer", "digits"]
 multiclass = functools.lru_cache(1)(make_multiclass)
 
 
@@ -37,23 +41,70 @@ def regression(n_rows, n_features, n_targets, dtype="float32"):
     return X, Y[:, 0].copy() if n_targets == 1 else Y
 
 
+def table(name):
+    options = {"scaled": False} if name == "diabetes" else {}
+    return getattr(datasets, f"load_{name}")(return_X_y=True, **options)
+
+
 @functools.cache
-def real(name, seed=0):
-    """Raw X and y, to train on and to test on."""
-    if name != "fashion":
-        return train_test_split(
-            *getattr(datasets, f"load_{name}")(return_X_y=True), test_size=0.4, random_state=seed
-        )
+def fashion(part="train"):
+    """Zalando Research's Fashion-MNIST, divided by 255."""
     if not FASHION.exists():
         pytest.skip("needs Debian's dataset-fashion-mnist")
 
     def read(name, header):
-        return np.frombuffer(
-            gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
-        )
+        packed = (FASHION / f"{part}-{name}-ubyte.gz").read_bytes()
+        return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
 
-    images = (
-        read(f"{part}-images-idx3", 16).reshape(-1, 784).astype("float32")
-        for part in ("train", "t10k")
-    )
-    return *images, *(read(f"{part}-labels-idx1", 8) for part in ("train", "t10k"))
+    return read("images-idx3", 16).reshape(-1, 784) / np.float32(255), read("labels-idx1", 8)
+
+
+def shifted_fashion():
+    X, y = fashion()
+    shifts = itertools.product(range(-2, 3), repeat=2)
+    copies = [np.roll(X.reshape(-1, 28, 28), shift, (1, 2)) for shift in shifts]
+    return np.concatenate(copies).reshape(-1, 784), np.tile(y, 25)
+
+
+def relu_features():
+    X, y = fashion()
+    layer = np.random.default_rng(0).normal(0, 784**-0.5, (784, 2048)).astype("float32")
+    return np.maximum((X - X.mean()) @ layer, 0), y
+
+
+@functools.cache
+def _fortunes():
+    """Texts, with the number of their file as the label."""
+    if not FORTUNES.exists():
+        pytest.skip("needs Debian's fortunes")
+    files = (path for path in sorted(FORTUNES.iterdir()) if path.is_file() and not path.suffix)
+    topics = (path.read_text(errors="replace").split("\n%\n") for path in files)
+    topics = [[text for text in topic if text.strip()] for topic in topics if len(topic) >= 50]
+    labels = np.repeat(range(len(topics)), list(map(len, topics)))
+    return list(itertools.chain(*topics)), labels
+
+
+@functools.cache
+def _embeddings():
+    """Of every other fortune, by all-MiniLM-L6-v2."""
+    model = pytest.importorskip("sentence_transformers").SentenceTransformer
+    texts, y = _fortunes()
+    kept = Path(__file__).parent.parent / ".benchmarks" / "embeddings.npy"
+    if not kept.exists():
+        kept.parent.mkdir(exist_ok=True)
+        np.save(kept, model("sentence-transformers/all-MiniLM-L6-v2").encode(texts[::2]))
+    return np.load(kept), y[::2]
+
+
+@functools.cache
+def learning_set(name, seed=0, whole=False):
+    """X and X to test on, then y and y to test on. With `whole`, X and y."""
+    if name in ("fashion", "5,000 images"):
+        (X, y), (X_test, y_test) = fashion(), fashion("t10k")
+        n_rows = None if name == "fashion" else 5000
+        return X[:n_rows], X_test, y[:n_rows], y_test
+    if name == "tf-idf":
+        X, y = TfidfVectorizer().fit_transform(_fortunes()[0]), _fortunes()[1]
+    else:
+        X, y = _embeddings() if name == "embeddings" else table(name)
+    return (X, y) if whole else train_test_split(X, y, test_size=0.4, random_state=seed, stratify=y)

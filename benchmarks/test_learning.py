@@ -1,51 +1,44 @@
-"""Time and test accuracy with default settings. The peers get standardised features; we do not."""
+"""The classifier with no arguments, on held-out rows. The peer gets standardised features."""
 
 import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from adaline_xp import AdalineClassifier
 from adaline_xp.measuring.throughput import OURS
-from benchmarks.data import real
+from benchmarks.data import TABLES, learning_set
 
-NAMES = ["digits", "wine", "breast_cancer", "fashion"]
-
-
-def _accuracy(name, model):
-    """On Fashion-MNIST's test set, or averaged over ten splits of a small table."""
-    if name == "fashion":
-        return model.score(*real(name)[1::2])
-    splits = (real(name, seed) for seed in range(10))
-    return np.mean([clone(model).fit(*split[::2]).score(*split[1::2]) for split in splits])
+NAMES = [*TABLES, "5,000 images", "fashion", "embeddings", "tf-idf"]
 
 
-def _learn(race, name, who, model):
-    X, y = real(name)[::2]
-    race(
-        f"defaults on {name}",
-        who,
-        lambda: model.fit(X, y),
-        lambda model: f"{_accuracy(name, model):.1%} right",
-    )
+def _quality(name, model):
+    """Averaged over ten splits of a small table."""
+    results = []
+    for seed in range(10 if name in TABLES else 1):
+        X, X_test, y, y_test = learning_set(name, seed)
+        P = (clone(model).fit(X, y) if seed else model).predict_proba(X_test)
+        results.append([np.mean(P.argmax(1) == y_test), log_loss(y_test, P, labels=model.classes_)])
+    return "{:.1%} right, log loss {:.3f}".format(*np.mean(results, 0))
 
 
+@pytest.mark.parametrize("who", [OURS, "a fixed alpha", "LogisticRegression"])
 @pytest.mark.parametrize("name", NAMES)
-def test_softmax(race, backend, name):
-    _learn(
-        race, name, f"{OURS} on {backend}", AdalineClassifier(activation="softmax", backend=backend)
-    )
-
-
-@pytest.mark.parametrize(
-    "peer",
-    [LogisticRegression(), RidgeClassifier(), SGDClassifier(random_state=0, n_jobs=-1, tol=0.01)],
-    ids=lambda peer: type(peer).__name__,
-)
-@pytest.mark.parametrize("name", NAMES)
-def test_peer(race, name, peer):
-    with threadpool_limits(None if name == "fashion" else 1):  # Threads slow small fits down.
-        _learn(race, name, type(peer).__name__, make_pipeline(StandardScaler(), peer))
+def test_defaults(race, name, who):
+    X, y = learning_set(name)[::2]
+    model = AdalineClassifier()
+    if who == "a fixed alpha":  # Of the strength that the default finds.
+        default = model.fit(X, y)
+        spread = np.sqrt(StandardScaler(with_mean=False).fit(X).var_)
+        size = np.sum(default.coef_**2 * spread**2) / np.sum(default.coef_**2)
+        model = AdalineClassifier(alpha=float(default.alpha_ * size))
+    elif who != OURS:
+        model = make_pipeline(StandardScaler(with_mean=name != "tf-idf"), LogisticRegression())
+    with threadpool_limits(1 if who == "LogisticRegression" and name in TABLES else None):
+        race(
+            f"defaults on {name}", who, lambda: model.fit(X, y), lambda model: _quality(name, model)
+        )

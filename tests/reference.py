@@ -45,7 +45,7 @@ def targets_of(y, activation):
 def plain_fit(model, X, y, weight=None):
     """The weights (bias first) and the costs that `model`'s parameters ask for."""
     p, X = model.get_params(), np.asarray(X, float)
-    N, activation = len(X), p["activation"]
+    N, activation = len(X), p["activation"].replace("auto", "sigmoid")
     Y = targets_of(y, activation) if hasattr(model, "class_weight") else np.reshape(y, (N, -1))
     loss = (
         p["loss"]
@@ -60,8 +60,10 @@ def plain_fit(model, X, y, weight=None):
     W = random.normal(0, 0.01, (Y.shape[1], 1 + X.shape[1]))
     W[:, 0] *= p["fit_intercept"]
     A = np.column_stack([np.full(N, p["fit_intercept"]), X])
-    l1_share = {None: 0, "l2": 0, "l1": 1, "elasticnet": p["l1_ratio"]}[p["penalty"]]
-    alpha = p["alpha"] * (p["penalty"] is not None) * (np.arange(W.shape[1]) > 0)
+    l1_share = {"l1": 1, "elasticnet": p["l1_ratio"]}.get(p["penalty"], 0)
+    unset = 0 if p["penalty"] == "auto" else 1e-4
+    alpha = (unset if p["alpha"] is None else p["alpha"]) * (p["penalty"] is not None)
+    alpha = alpha * (np.arange(W.shape[1]) > 0)
     size, velocity, t, costs = p["batch_size"] or N, 0, 0, np.zeros(p["n_iter"])
     for epoch in range(p["n_iter"]):
         order = random.permutation(N) if p["shuffle"] and size < N else np.arange(N)

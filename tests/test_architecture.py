@@ -13,6 +13,7 @@ LAYERS = [
     "rule",
     "backends",
     "training",
+    "solvers",
     "inputs",
     "estimators",
     "filter",

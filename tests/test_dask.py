@@ -94,7 +94,8 @@ def test_a_linear_fit_makes_a_few_passes(eta):
     (data, targets), reads = lines(300, 5, 2), []
     with dask.config.set(scheduler="sync"):
         model = AdalineRegressor(eta=eta, n_iter=500, tol=None).fit(counted(data, reads), targets)
-    assert (model.n_iter_, model.algorithm_) == (500, "factor")
+    assert model.algorithm_ == "factor"
+    assert model.n_iter_ < 10 if eta == "auto" else model.n_iter_ == 500
     assert 1 <= len(reads) <= 4
 
 

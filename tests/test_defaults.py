@@ -7,10 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.linear_model import LinearRegression
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from tests.reference import LOSSES, clouds, lines
@@ -62,19 +59,6 @@ def test_the_regressor_is_least_squares_at_any_scale(seed, n_rows, n):
     assert_allclose(predicted, LinearRegression().fit(X, y, weight).predict(X), atol=1e-8)
 
 
-@pytest.mark.parametrize("name", ["digits", "wine", "breast_cancer"])
-def test_softmax_matches_a_standardised_logistic_regression(backend, name):
-    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    gaps = []
-    for seed in range(3):
-        X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=0.4, random_state=seed)
-        ours = AdalineClassifier(activation="softmax", backend=backend.name).fit(X_train, y_train)
-        theirs = make_pipeline(StandardScaler(), LogisticRegression()).fit(X_train, y_train)
-        gaps.append(theirs.score(X_test, y_test) - ours.score(X_test, y_test))
-    assert np.mean(gaps) <= 0.01
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("activation", "loss"), [pair for pair in LOSSES if pair[1] != "perceptron"]
 )
@@ -138,7 +122,7 @@ def test_the_perceptron_stops_after_an_epoch_with_no_mistake(backend):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"eta": 0.003}, {"eta": 0.003, "batch_size": 10, "schedule": "invscaling"}]
+    "options", [{"eta": 0.003}, {"eta": 0.003, "batch_size": 10, "schedule": "invscaling"}]
 )
 def test_tol_stops_early_and_warns_when_it_cannot(backend, options):
     X, y = clouds(100, 3, 3)

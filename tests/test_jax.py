@@ -29,7 +29,9 @@ def test_float64_leaves_the_users_settings_alone(jax):
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 7, "momentum": 0.5, "penalty": "l1"}])
 def test_a_new_step_or_new_data_compiles_nothing(jax, options):
-    model = AdalineClassifier(eta=0.01, n_iter=4, backend="jax", algorithm="plain", **options)
+    model = AdalineClassifier(
+        eta=0.01, n_iter=4, backend="jax", algorithm="plain", alpha=0.2, **options
+    )
     with clock.compile_spans() as first:
         model.fit(X[:111], y[:111])
     with clock.compile_spans() as second:

@@ -32,7 +32,7 @@ def fit(shape, dtype="float32", weighted=False, held=lambda X: X, **options):
 def automatic(shape, scales=1.0):
     X, y = clouds(*shape)
     X = ((X + 3) * scales).astype("float32")
-    model = AdalineClassifier(activation="softmax", tol=0.5, n_iter=4).fit(X, y)
+    model = AdalineClassifier(tol=None, n_iter=3).fit(X, y)
     yield
     assert model.algorithm_ == "fused"
     assert_same_costs(
@@ -102,7 +102,7 @@ CASES = {
     "the filter": (filtered, {"resident"}),
     "automatic steps": (
         lambda: automatic((70, 20, 3)),
-        {"one_pass", "add_shares", "settle_guided", "column_moments"},
+        {"one_pass", "add_shares", "column_moments"},
     ),
     "stacked softmax": (lambda: stacked((70, 60, 3)), ONE),
     "many outputs, any scale": (
@@ -127,6 +127,7 @@ def on(gpu, patch):
     patch.setattr(
         NumpyRows, "tuned", lambda rows, job: rows if job.predicts else rows.recast(kind).tuned(job)
     )
+    patch.setattr("adaline_xp.solvers.newton.preparation._SMALL", 0)
 
 
 def interpret(name):

@@ -179,7 +179,7 @@ def test_logistic_regression_at_convergence(library, n_classes):
     options = {"class_weight": {0: 2.0, 1: 0.5}}
     total = np.array([2, 0.5, 1])[y].sum()
     ours = AdalineClassifier(
-        activation="softmax", penalty="l2", alpha=0.01, tol=1e-10, **options
+        activation="softmax", penalty="l2", alpha=0.01, tol=None, **options
     ).fit(library.put(X), y)
     with warnings.catch_warnings(action="ignore"):
         theirs = linear_model.LogisticRegression(

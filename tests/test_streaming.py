@@ -47,9 +47,8 @@ def test_streamed_rows_give_the_same_costs(tiny_device, model):
     X = np.uint8(np.abs(X) * 4)
     streamed = model.set_params(n_iter=3, backend=tiny_device).fit(X, y, weight).cost_
     assert model.backend_ == tiny_device
-    np.testing.assert_allclose(
-        streamed, model.set_params(backend="numpy").fit(X, y, weight).cost_, rtol=1e-11
-    )
+    local = model.set_params(backend="numpy").fit(X, y, weight).cost_
+    np.testing.assert_allclose(streamed, local, rtol=1e-11)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's RLIMIT_DATA")

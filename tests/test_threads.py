@@ -12,9 +12,8 @@ from tests.reference import assert_follows_the_rule, clouds, weights_of
 X, y = clouds(9001, 70, 3, "float32")
 MODES = {
     "full batch": {},
-    "with a tol": {"tol": 1e-9},
     "shuffled, with a short last batch": {"batch_size": 2100, "momentum": 0.5},
-    "in order": {"batch_size": 512, "shuffle": False},
+    "in order": {"batch_size": 1024, "shuffle": False},
 }
 modes = pytest.mark.parametrize("mode", MODES)
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

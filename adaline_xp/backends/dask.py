@@ -17,8 +17,8 @@ from adaline_xp import backends
 from adaline_xp._types import Array, Host
 from adaline_xp.backends.cpu.rows import NumpyRows
 from adaline_xp.backends.libraries import is_sparse, library_of, to_host
-from adaline_xp.backends.rows import Data, Job, Rows, Speed, Sums, combined
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.backends.rows import Data, Importance, Job, Rows, Speed, Sums, combined, joined
+from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.losses import Loss
 
 
@@ -93,6 +93,10 @@ def _gradient(loss: Loss, W: Host, centre: Host | None, rows: Rows) -> Sums:
     return tuple(map(rows.get, rows.gradient(loss, *rows.put_all([W, centre]))))
 
 
+def _draw(importance: Importance | None, share: float, rows: Rows) -> Block:
+    return Block(*map(to_host, rows.draw(importance, math.ceil(share * rows.n_rows))))
+
+
 class DaskRows(NumpyRows):
     """The weights stay on the client. An epoch sends them out, and adds up what comes back."""
 
@@ -121,7 +125,7 @@ class DaskRows(NumpyRows):
         rows.job = job
         return rows
 
-    def _each(self, task: Callable[[Rows], Sums]) -> Sequence[Sums]:
+    def _each(self, task: Callable[[Rows], Any]) -> Sequence[Any]:
         function = functools.partial(
             _on_chunk, (self.backend, self.coding, self.dtype, self.job), task
         )
@@ -133,8 +137,17 @@ class DaskRows(NumpyRows):
         return [sums for sums, _ in results]
 
     def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
-        parts = self._each(operator.methodcaller("reduce", function, *arrays, **options))
-        return combined(parts, np.maximum if options.get("largest") else operator.add)
+        return combined(self._each(operator.methodcaller("reduce", function, *arrays, **options)))
+
+    @property
+    def algebra(self) -> Any:
+        return np, "cpu"
+
+    def largest_norm(self, centre: Host | None, scale: Host) -> float:
+        return float(max(self._each(operator.methodcaller("largest_norm", centre, scale))))
+
+    def draw(self, importance: Importance | None, size: int) -> Block:
+        return joined(np, self._each(functools.partial(_draw, importance, size / self.n_rows)))
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None

@@ -15,17 +15,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import scipy.sparse
 from array_api_compat import array_namespace, device
 
 from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.backends.libraries import is_sparse, to_host
 from adaline_xp.rule import gradient as rule
+from adaline_xp.rule import sampling, statistics
 from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps, update
 
 Sums = tuple[Array, ...]
-Combine = Callable[[Any, Any], Any]
 RowsType = TypeVar("RowsType", bound="Rows")
 
 
@@ -65,6 +66,16 @@ class Ran(NamedTuple):
     scores: Array | None = None  # (N, K·m), of the last epoch
 
 
+class Importance(NamedTuple):
+    """A row counts by its `statistics.row_norms`, times `curvature(xp, z, **options)` under W."""
+
+    centre: Host | None
+    scale: Host
+    W: Host | None
+    curvature: Callable[..., Array]
+    options: dict[str, Any]
+
+
 class Speed(NamedTuple):
     """Rough seconds, to size stretches and to choose between algorithms."""
 
@@ -73,8 +84,14 @@ class Speed(NamedTuple):
     product: float  # and for each output that it meets
 
 
-def combined(parts: Iterable[Sums], combine: Combine = operator.add) -> Sums:
-    return functools.reduce(lambda a, b: tuple(map(combine, a, b)), parts)
+def combined(parts: Iterable[Sums]) -> Sums:
+    return functools.reduce(lambda a, b: tuple(map(operator.add, a, b)), parts)
+
+
+def joined(xp: Namespace, blocks: Iterable[Block]) -> Block:
+    X, *rest = zip(*blocks, strict=True)
+    stacked = scipy.sparse.vstack(X, "csr") if is_sparse(X[0]) else xp.concat(X)
+    return Block(stacked, *map(xp.concat, rest))
 
 
 def spans(start: int, stop: int, size: int) -> list[slice]:
@@ -96,12 +113,10 @@ class Rows:
     speed = Speed(2e-4, 1e-9, 5e-11)
     #: The most elements in a temporary made from one block.
     block_elements = 1 << 22
-    #: Whether asking for a value makes the host wait for the device.
-    asynchronous = False
-    #: The most epochs to queue between looks at whether a fit with a `tol` has converged.
-    patience = 1 << 30
     #: Why the rows cannot be visited in one order, if they cannot.
     scattered: str | None = None
+
+    _norms: tuple[Host, Array] | None = None
 
     def __init__(self, data: Data, coding: Coding, dtype: np.dtype[Any]) -> None:
         self.data, self.coding, self.dtype = data, coding, dtype
@@ -164,13 +179,13 @@ class Rows:
         dtype = getattr(self.xp, self.dtype.name)
         return self.xp.astype(self.select(self.data.X, at), dtype, copy=False)
 
-    def read(self, at: slice | Array) -> Block:
+    def read(self, at: slice | Array, targets: bool = True) -> Block:
         """The rows at a slice or at an array of positions."""
         X = self.features(at)
         y, weight = (None if part is None else self.select(part, at) for part in self.data[1:])
-        return Block(
-            X, None if y is None else rule.targets(self.xp, y, self.coding, X.dtype), weight
-        )
+        if y is None or not targets:
+            return Block(X, None, weight)
+        return Block(X, rule.targets(self.xp, y, self.coding, X.dtype), weight)
 
     def on_host(self) -> Block:
         """Every row, as dense NumPy arrays. Only for a few rows."""
@@ -181,20 +196,17 @@ class Rows:
     def block_rows(self, n_outputs: int, copies_features: bool) -> int:
         return max(1, self.block_elements // (n_outputs + self.n_features * copies_features))
 
-    def over_blocks(
-        self, function: Callable[[slice], Sums], n_rows: int, size: int, combine: Combine
-    ) -> Sums:
-        return combined(map(function, spans(0, n_rows, size)), combine)
+    def over_blocks(self, function: Callable[[slice], Sums], n_rows: int, size: int) -> Sums:
+        return combined(map(function, spans(0, n_rows, size)))
 
     def reduce(
         self,
         function: Callable[..., Sums],
         *arrays: Host,
-        largest: bool = False,
         sample: int | None = None,
         **options: Any,
     ) -> tuple[Host, ...]:
-        """Σ, or the maximum, of `function(xp, block, *arrays, **options)` over the blocks.
+        """Σ of `function(xp, block, *arrays, **options)` over the blocks.
 
         With `sample`, only about that many evenly spaced rows are read.
         """
@@ -206,10 +218,61 @@ class Rows:
             at = slice(at.start * stride, min(at.stop * stride, self.n_rows), stride)
             return function(self.xp, self.read(at), *placed, **options)
 
-        combine = self.xp.maximum if largest else operator.add
-        return tuple(
-            map(self.get, self.over_blocks(part, -(-self.n_rows // stride), size, combine))
-        )
+        return tuple(map(self.get, self.over_blocks(part, -(-self.n_rows // stride), size)))
+
+    def row_norms(self, centre: Host | None, scale: Host) -> Array:
+        """`statistics.row_norms` of every row, in the `algebra`."""
+        centre, factors = self.put_all(self._norm_terms(centre, scale))
+
+        def part(at: slice) -> Sums:
+            return (self.block_norms(self.read(at, False), centre, factors),)
+
+        parts = self.map_blocks(part, self.block_rows(1, True))
+        return self.to_algebra(self.xp.concat([norms for (norms,) in parts]))
+
+    def _norm_terms(self, centre: Host | None, scale: Host) -> tuple[Host, Host]:
+        centre = np.zeros(self.n_features, self.dtype) if centre is None else centre
+        return centre, scale.astype(self.dtype_for(scale))
+
+    def block_norms(self, block: Block, centre: Array, scale: Array) -> Array:
+        return statistics.row_norms(self.xp, block, centre, scale)
+
+    def largest_norm(self, centre: Host | None, scale: Host) -> float:
+        return float(self.algebra[0].max(self.row_norms(centre, scale)))
+
+    def dtype_for(self, scale: Host) -> np.dtype[Any]:
+        """The working dtype, if it can hold these factors."""
+        return self.dtype if scale.max() < 1e30 else np.dtype(float)
+
+    @property
+    def algebra(self) -> tuple[Namespace, Any]:
+        """The library and device in which a solver keeps its weights, samples and curvature."""
+        return self.xp, self.device
+
+    def to_algebra(self, array: Array) -> Array:
+        return array
+
+    def draw(self, importance: Importance | None, size: int) -> Block:
+        """About `size` rows in the `algebra`, weighted to stand for all. None takes all."""
+        xp, device = self.algebra
+        if importance is None:
+            X, Y, weight = self.take(slice(0, self.n_rows))
+            return Block(X, Y, xp.ones(self.n_rows, device=device) if weight is None else weight)
+        centre, scale, W, curvature, options = importance
+        if self._norms is None or self._norms[0] is not scale:
+            self._norms = scale, self.row_norms(centre, scale)
+        values = self._norms[1]
+        if W is not None:
+            found = self.to_algebra(self.predict(W.astype(self.dtype), curvature, **options)[0])
+            values = values * (found + (1e-3 * xp.mean(found) + 1e-30))
+        chance = sampling.inclusion(xp, values, size)
+        kept = sampling.drawn(xp, chance)
+        X, Y, weight = self.take(kept)
+        return Block(X, Y, (1.0 if weight is None else weight) / xp.take(chance, kept))
+
+    def take(self, at: slice | Array) -> Block:
+        """`read`, for positions and rows in the `algebra`."""
+        return self.read(at)
 
     def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
         return rule.gradient(self.xp, block, W, centre, loss=loss.function)
@@ -233,7 +296,7 @@ class Rows:
     def run(
         self, job: Job, state: State, steps: Steps, centre: Array | None, stretch: Stretch
     ) -> Ran:
-        """Train for a stretch. It may end early, once every model has converged."""
+        """Train for a stretch."""
         xp = self.xp
         pace, order = self.put_all(stretch[1:])
         batches = spans(0, self.n_rows, job.batch_size)
@@ -249,8 +312,6 @@ class Rows:
                 state = update(xp, state, G, steps, this, job.nesterov)
                 total = total + cost if number else cost
             costs.append(total)
-            if state.running is not None and not self.asynchronous and not xp.any(state.running):
-                break
         return Ran(state, self.get(xp.stack(costs)), xp.concat(scores) if scores else None)
 
     def block_scores(self, at: slice, W: Array) -> Array:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.backends.libraries import to_host
 from adaline_xp.backends.rows import Rows, Sums
 from adaline_xp.rule import gradient as rule
 from adaline_xp.rule import statistics
@@ -28,11 +31,12 @@ def _feature_moments(xp: Namespace, block: Block, shift: Array) -> Sums:
     return total, first, _with_values(X, deviation**2).T @ weight + absent * shift**2
 
 
-def _largest_norm(xp: Namespace, block: Block, centre: Array, scale: Array) -> Sums:
+def _absolute_deviations(xp: Namespace, block: Block, centre: Array) -> Sums:
     X = block.X
-    extra = (X.data - centre[X.indices]) ** 2 - centre[X.indices] ** 2
-    norms = _with_values(X, extra) @ scale[1:] + (scale[0] + centre**2 @ scale[1:])
-    return (xp.max(norms if block.weight is None else norms * block.weight),)
+    weight = xp.ones(X.shape[0]) if block.weight is None else xp.astype(block.weight, xp.float64)
+    absent = xp.abs(centre)
+    extra = xp.abs(X.data - centre[X.indices]) - absent[X.indices]
+    return (_with_values(X, extra).T @ weight + xp.sum(weight) * absent,)
 
 
 def _non_finite(xp: Namespace, block: Block) -> Sums:
@@ -45,7 +49,7 @@ def _on_dense(function: Callable[..., Sums]) -> Callable[..., Sums]:
 
 _REPLACEMENTS: dict[Callable[..., Sums], Callable[..., Sums]] = {
     statistics.feature_moments: _feature_moments,
-    statistics.largest_norm: _largest_norm,
+    statistics.absolute_deviations: _absolute_deviations,
     statistics.non_finite: _non_finite,
 }
 
@@ -83,6 +87,23 @@ class Sparse(Rows):
         rows = self.recast(type(self))
         rows._densifies = True
         return super(Sparse, rows).reduce(_on_dense(function), *arrays, **options)
+
+    def block_norms(self, block: Block, centre: Array, scale: Array) -> Array:
+        X, centre, squares = block.X, centre.astype(float), scale.astype(float) ** 2
+        extra = (X.data - centre[X.indices]) ** 2 - centre[X.indices] ** 2
+        norms = _with_values(X, extra) @ squares[1:] + (squares[0] + centre**2 @ squares[1:])
+        return norms if block.weight is None else norms * block.weight
+
+    @property
+    def algebra(self) -> tuple[Namespace, Any]:
+        return np, "cpu"
+
+    def to_algebra(self, array: Array) -> Array:
+        return to_host(array)
+
+    def take(self, at: slice | Array) -> Block:
+        block = self.read(at if isinstance(at, slice) else self.put(at))
+        return Block(*(None if part is None else to_host(part) for part in block))
 
     def block_gradient(self, loss: Loss, block: Block, W: Array, centre: Array | None) -> Sums:
         if centre is None:

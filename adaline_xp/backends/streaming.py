@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.backends.cpu.rows import NumpyRows
 from adaline_xp.backends.libraries import to_host
-from adaline_xp.backends.rows import Data, Job, Ran, Rows, Stretch, Sums, combined, spans
+from adaline_xp.backends.rows import (
+    Data,
+    Importance,
+    Job,
+    Ran,
+    Rows,
+    Stretch,
+    Sums,
+    combined,
+    joined,
+    spans,
+)
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.update import State, Steps
@@ -52,7 +62,7 @@ class Streamed(Rows):
         )
         super().__init__(data, first.coding, first.dtype)
         self.job: Job | None = None
-        self.xp, self.asynchronous = first.xp, first.asynchronous
+        self.xp = first.xp
         self.speed = first.speed._replace(element=data.X.itemsize * 1e-10)
 
     @property
@@ -99,8 +109,24 @@ class Streamed(Rows):
             return NumpyRows(self.data, self.coding, self.dtype).reduce(
                 function, *arrays, **options
             )
-        parts = (piece.reduce(function, *arrays, **options) for piece in self._all())
-        return combined(parts, np.maximum if options.get("largest") else operator.add)
+        return combined(piece.reduce(function, *arrays, **options) for piece in self._all())
+
+    def largest_norm(self, centre: Host | None, scale: Host) -> float:
+        return max(piece.largest_norm(centre, scale) for piece in self._all())
+
+    @property
+    def algebra(self) -> tuple[Namespace, Any]:
+        return np, "cpu"
+
+    def to_algebra(self, array: Array) -> Array:
+        return to_host(array)
+
+    def draw(self, importance: Importance | None, size: int) -> Block:
+        def drawn(piece: Rows) -> Block:
+            own = -(-size * piece.n_rows // self.n_rows)
+            return Block(*map(to_host, piece.draw(importance, own)))
+
+        return joined(np, map(drawn, self._all()))
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None

@@ -24,8 +24,9 @@ from adaline_xp.inputs import arrays, chunks
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
+from adaline_xp.solvers.driver import Outcome
+from adaline_xp.solvers.train import train
 from adaline_xp.training import settings as checks
-from adaline_xp.training.fit import Outcome, train
 from adaline_xp.training.plan import Problem
 from adaline_xp.training.predict import predict
 from adaline_xp.training.settings import Settings
@@ -47,8 +48,8 @@ class Adaline(BaseEstimator):
     power_t: float = 0.5
     momentum: float = 0.0
     nesterov: bool = False
-    penalty: str | None = None
-    alpha: float = 1e-4
+    penalty: str | None = "auto"
+    alpha: float | None = None
     l1_ratio: float = 0.15
     algorithm: str = "auto"
     fit_intercept: bool = True
@@ -56,7 +57,7 @@ class Adaline(BaseEstimator):
     random_state: int | np.random.RandomState | None = 1
     verbose: bool = False
 
-    _default_tol: ClassVar[float]
+    _classifies: ClassVar[bool]
 
     def fit(
         self,
@@ -101,6 +102,9 @@ class Adaline(BaseEstimator):
         check_is_fitted(self)
         saving.save(self, path)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(saving.upgraded(state))
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
@@ -114,6 +118,9 @@ class Adaline(BaseEstimator):
     ) -> tuple[Data, Coding]:
         """The data with y as class numbers or as a matrix. Records what prediction needs of y."""
         raise NotImplementedError
+
+    def _working_dtype(self, data: Data) -> np.dtype[Any]:
+        return arrays.working_dtype(data.X)
 
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
         return coef, intercept
@@ -170,14 +177,14 @@ class Adaline(BaseEstimator):
         data, coding = self._encode(
             self._features(X, not resumes), y, sample_weight, resumes, online, classes
         )
-        dtype = arrays.working_dtype(data.X)
+        dtype = self._working_dtype(data)
         if resumes:  # One float32 batch must not round a float64 model.
             dtype = np.promote_types(dtype, self.coef_.dtype)
         return make_problem(backend, data, coding, dtype)
 
     def _settings(self, problem: Problem) -> Settings:
         return checks.resolve(
-            vars(self), self._independent(problem.rows.coding.n_outputs), self._default_tol
+            vars(self), self._classifies, self._independent(problem.rows.coding.n_outputs)
         )
 
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
@@ -197,11 +204,12 @@ class Adaline(BaseEstimator):
     def _adopt(self, outcome: Outcome, problem: Problem, costs: Host) -> None:
         if outcome.error:
             raise outcome.error
-        self.coef_, self.intercept_ = self._shaped(outcome.W[:, 1:].copy(), outcome.W[:, 0].copy())
-        self.cost_, self.n_iter_, self.eta_ = costs, len(costs), outcome.eta
-        self.backend_, self.algorithm_ = problem.rows.backend, outcome.algorithm
+        W, self.eta_, self.alpha_, self.algorithm_, carry = outcome.solution
+        self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
+        self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.rows.backend
+        self.activation_ = checks.activation_name(vars(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
-        self._carry = outcome.carry._asdict()
+        self._carry = carry._asdict()
 
     def _weights(self) -> Host:
         coef = np.atleast_2d(self.coef_)
@@ -212,7 +220,7 @@ class Adaline(BaseEstimator):
     def _activation(self) -> Activation:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        return checks.activation_of(self.activation, self._independent(np.size(self.intercept_)))
+        return checks.activation_of(self.activation_, self._independent(np.size(self.intercept_)))
 
     def _apply(self, X: Any, finish: Callable[..., Array], **options: Any) -> Array:
         """`finish(xp, Z, **options)`, where X is. Call it inside `working_on`."""

@@ -17,13 +17,14 @@ from adaline_xp.inputs import arrays, labels, weights
 from adaline_xp.inputs.problem import aligned
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
-from adaline_xp.training.settings import activation_of
+from adaline_xp.training.settings import activation_name
 
 
 def _has_probabilities(model: AdalineClassifier) -> bool:
-    known = losses.ACTIVATIONS.get(model.activation) if isinstance(model.activation, str) else None
-    if known is None or known.log_probability is None:
-        raise AttributeError(f"activation={model.activation!r} gives no probabilities.")
+    name = getattr(model, "activation_", model.activation)
+    known = losses.ACTIVATIONS.get(name) if isinstance(name, str) else None
+    if name != "auto" and (known is None or known.log_probability is None):
+        raise AttributeError(f"activation={name!r} gives no probabilities.")
     return True
 
 
@@ -43,10 +44,10 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     17.6360 0.947
     """
 
-    activation: str = "sigmoid"
+    activation: str = "auto"
     class_weight: dict[Any, float] | str | None = None
 
-    _default_tol = 3e-3
+    _classifies = True
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows. The first call needs `classes`: every label to expect."""
@@ -69,6 +70,14 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         return self._output(
             X, prediction.class_probabilities, log_probability=activation.log_probability
         )
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to zero."""
+        log_probability = self._activation().log_probability
+        if self._multilabel:
+            return self._output(X, losses.log_sigmoid)
+        return self._output(X, prediction.class_log_probabilities, log_probability=log_probability)
 
     def predict(self, X: Any) -> Array:
         """Each row's label. Labels that X's library cannot hold come back as NumPy."""
@@ -143,7 +152,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             raise ValueError("y must stay as it was in the earlier call: labels, or a 0/1 matrix.")
         self.classes_: Host = self._classes(y, resumes, online, classes)
         self._multilabel: bool = y.ndim == 2
-        off = activation_of(self.activation, False).off
+        off = losses.ACTIVATIONS[activation_name(vars(self), True)].off
         if self._multilabel:
             if self.class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Use sample_weight.")

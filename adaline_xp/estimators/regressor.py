@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
@@ -13,7 +14,7 @@ from adaline_xp.backends.libraries import to_host
 from adaline_xp.backends.rows import Data
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
-from adaline_xp.inputs.problem import aligned, as_targets
+from adaline_xp.inputs.problem import aligned, as_targets, mean_swamps_spread
 from adaline_xp.rule.gradient import Coding
 
 
@@ -32,7 +33,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     activation: str = "linear"
 
-    _default_tol = 1e-6
+    _classifies = False
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
@@ -49,7 +50,10 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
                 self._apply(X, self._activation().function), as_targets(y), sample_weight
             )
             predicted, y, weight = (None if part is None else to_host(part) for part in parts)
-        return float(r2_score(y, predicted, sample_weight=weight))
+        # Given both, scikit-learn may round y to the type of the predictions.
+        return float(
+            r2_score(np.asarray(y, float), np.asarray(predicted, float), sample_weight=weight)
+        )
 
     def _encode(
         self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
@@ -58,6 +62,11 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         self._flat: bool = self.coef_.ndim == 1 if resumes else y.ndim == 1
         Y = y[:, None] if y.ndim == 1 else y
         return Data(X, Y, weight), Coding(Y.shape[1])
+
+    def _working_dtype(self, data: Data) -> np.dtype[Any]:
+        dtype = super()._working_dtype(data)
+        narrows = dtype == np.float32 != arrays.working_dtype(data.y)
+        return np.dtype(float) if narrows and mean_swamps_spread(data.y) else dtype
 
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
         return (coef[0], intercept[0]) if self._flat else (coef, intercept)

@@ -18,6 +18,16 @@ from adaline_xp.training.start import Carry
 
 FORMAT, VERSION = "adaline_xp", 1
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")
+#: A model from release 0.1 lacks these.
+_RESOLVED = ("activation_", "alpha_")
+
+
+def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a saved model, with those that its release did not have."""
+    if "coef_" not in state:
+        return state
+    alpha = state["alpha"] if state["penalty"] else 0.0
+    return {"activation_": state["activation"], "alpha_": alpha} | state
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -60,7 +70,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "estimator": model.__sklearn_tags__().estimator_type,
         "parameters": {name: _plain(name, value) for name, value in model.get_params().items()},
-        "fitted": {name: _plain(name, getattr(model, name)) for name in _FITTED},
+        "fitted": {name: _plain(name, getattr(model, name)) for name in _FITTED + _RESOLVED},
         "carry": {
             name: _plain(name, value) for name, value in model._carry.items() if name not in arrays
         },
@@ -113,6 +123,8 @@ def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, 
             raise ValueError("its classes do not match its weights")
     if model.coef_.shape[-1] != model.n_features_in_ or model.intercept_.size != n_outputs:
         raise ValueError("the shapes of its weights do not match")
+    resolved = {name: header["fitted"][name] for name in _RESOLVED if name in header["fitted"]}
+    model.__dict__ = upgraded(vars(model) | resolved)
     return model
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from adaline_xp._types import Array
+from adaline_xp._types import Array, Host
 from adaline_xp.backends import load, place
 from adaline_xp.backends.libraries import is_sparse, library_of, to_host
 from adaline_xp.backends.rows import Data
 from adaline_xp.inputs import chunks, weights
-from adaline_xp.inputs.arrays import as_dtype, numeric, require_finite
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.inputs.arrays import as_dtype, beside, numeric, require_finite
+from adaline_xp.rule.gradient import Coding, column_sums, weighted
 from adaline_xp.training.plan import Problem
 
 
@@ -48,6 +48,18 @@ def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
     return Data(*load("dask").chunked_alike(data)) if lazy else data
 
 
+def _ranges(Y: Array) -> Host:
+    xp = array_namespace(Y)
+    return np.array([to_host(xp.min(Y, axis=0)), to_host(xp.max(Y, axis=0))], float)
+
+
+def mean_swamps_spread(Y: Array) -> bool:
+    """Whether some target lies so far from zero that float32 would blur its variation."""
+    ends = np.concatenate(chunks.summaries(_ranges, as_dtype(Y, np.float64)))
+    with np.errstate(invalid="ignore"):
+        return bool((np.abs(ends).min(axis=0) > 16 * np.ptp(ends, axis=0)).any())
+
+
 def _half_square(Y: Array, weight: Array | None) -> float:
     require_finite(Y, "y")
     xp = array_namespace(Y)
@@ -63,6 +75,11 @@ def _half_square(Y: Array, weight: Array | None) -> float:
     return total / 2
 
 
+def _target_sums(Y: Array, weight: Array | None) -> Host:
+    xp = array_namespace(Y)
+    return to_host(column_sums(xp, weighted(Y, None if weight is None else beside(weight, Y))))
+
+
 def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any]) -> Problem:
     """`data.y` holds class numbers, or a matrix of targets."""
     X, y, weight = data
@@ -75,4 +92,14 @@ def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any])
             idle_cost = sum(chunks.summaries(_half_square, y, weight))
     else:
         idle_cost = total_weight * (1 + coding.off**2 * (coding.n_outputs - 1)) / 2
-    return Problem(place(backend, Data(X, y, weight), coding, dtype), total_weight, idle_cost)
+    rows = place(backend, Data(X, y, weight), coding, dtype)
+
+    def target_means() -> Host:
+        if y.ndim == 2:
+            return np.asarray(sum(chunks.summaries(_target_sums, y, weight)) / total_weight)
+        shares = weights.class_totals(y, weight, max(2, coding.n_outputs)) / total_weight
+        return coding.off + (1 - coding.off) * shares[coding.first_class :]
+
+    return Problem(
+        rows, total_weight, idle_cost, target_means, weights.n_observations(weight, total_weight)
+    )

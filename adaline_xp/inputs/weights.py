@@ -29,14 +29,31 @@ def total(weight: Array | None, n_rows: int) -> float:
     return float(found)
 
 
+def _squared_shares(weight: Array, total: float) -> float:
+    shares = to_host(weight).astype(float) / total
+    return float(shares @ shares)
+
+
+def n_observations(weight: Array | None, total: float) -> float:
+    """Weights count as repeats. Small ones, such as shares, amount to Kish's effective size."""
+    if weight is None:
+        return total
+    squares = chunks.summaries(functools.partial(_squared_shares, total=total), weight)
+    return max(total, 1 / sum(squares))
+
+
 def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
     return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
 
 
+def class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
+    count = functools.partial(_class_totals, n_classes=n_classes)
+    return np.asarray(np.sum(chunks.summaries(count, codes, weight), axis=0))
+
+
 def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Host:
     if isinstance(class_weight, str) and class_weight == "balanced":
-        count = functools.partial(_class_totals, n_classes=len(classes))
-        totals = np.sum(chunks.summaries(count, codes, weight), axis=0)
+        totals = class_totals(codes, weight, len(classes))
         return np.asarray(totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf)))
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')

@@ -14,6 +14,8 @@ from adaline_xp._types import Array, Namespace
 LossFunction: TypeAlias = Callable[[Namespace, Array, Array], tuple[Array, Array]]
 Transfer: TypeAlias = Callable[[Namespace, Array], Array]
 
+_LEAST_SHARE = 1e-12
+
 
 def linear(xp: Namespace, z: Array) -> Array:
     return z
@@ -39,7 +41,7 @@ def _row_sum(xp: Namespace, a: Array) -> Array:
     return xp.sum(a, axis=1, keepdims=True)
 
 
-def _softmax_and_log(xp: Namespace, z: Array) -> tuple[Array, Array]:
+def softmax_and_log(xp: Namespace, z: Array) -> tuple[Array, Array]:
     shifted = z - xp.max(z, axis=1, keepdims=True)
     powers = xp.exp(shifted)
     total = _row_sum(xp, powers)
@@ -47,7 +49,15 @@ def _softmax_and_log(xp: Namespace, z: Array) -> tuple[Array, Array]:
 
 
 def softmax(xp: Namespace, z: Array) -> Array:
-    return _softmax_and_log(xp, z)[0]
+    return softmax_and_log(xp, z)[0]
+
+
+def _log_share(xp: Namespace, a: Array) -> Array:
+    return xp.log(xp.maximum(a, _LEAST_SHARE))
+
+
+def _logit(xp: Namespace, a: Array) -> Array:
+    return _log_share(xp, a) - _log_share(xp, 1 - a)
 
 
 def _squared(a: Array, y: Array) -> tuple[Array, Array]:
@@ -94,7 +104,7 @@ def sigmoid_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Arr
 
 def softmax_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     """Δ and cost of −y·log softmax(z)."""
-    a, log_a = _softmax_and_log(xp, z)
+    a, log_a = softmax_and_log(xp, z)
     return a * _row_sum(xp, y) - y, -y * log_a
 
 
@@ -102,6 +112,61 @@ def perceptron(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     """Δ and cost of max(0, −y·z). A score of zero is a mistake."""
     margin = y * z
     return xp.where(margin <= 0, -y, 0.0), relu(xp, -margin)
+
+
+class OutputHessian(NamedTuple):
+    """Each row's second derivative of its cost by z: diag(diagonal) − coupling·couplingᵀ."""
+
+    diagonal: Array  # (rows, m)
+    coupling: Array | None = None
+
+    def variances(self) -> Array:
+        """The entries on its diagonal."""
+        if self.coupling is None:
+            return self.diagonal
+        return abs(self.diagonal - self.coupling * self.coupling)
+
+
+HessianFunction: TypeAlias = Callable[[Namespace, Array, Array], OutputHessian]
+
+
+def _sigmoid_slope(xp: Namespace, z: Array) -> Array:
+    tail = xp.exp(-xp.abs(z))
+    return tail / ((1 + tail) * (1 + tail))
+
+
+def _linear_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(xp.ones_like(z))
+
+
+def _sigmoid_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(_sigmoid_slope(xp, z))
+
+
+def _softmax_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    a, total = softmax(xp, z), xp.abs(_row_sum(xp, y))
+    return OutputHessian(a * total, a * xp.sqrt(total))
+
+
+def _sigmoid_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(_sigmoid_slope(xp, z) ** 2)
+
+
+def _tanh_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(16 * _sigmoid_slope(xp, 2 * z) ** 2)
+
+
+def _relu_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(xp.astype(z > 0, z.dtype))
+
+
+def _softmax_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    """The softmax's Jacobian J, scaled to the trace of J²."""
+    a = softmax(xp, z)
+    gini = _row_sum(xp, a * (1 - a))
+    others = xp.abs(_row_sum(xp, a * a) - a * a)
+    size = _row_sum(xp, a * a * ((1 - a) ** 2 + others)) / (gini + 1e-30)
+    return OutputHessian(a * size, a * xp.sqrt(size))
 
 
 class Loss(NamedTuple):
@@ -113,6 +178,10 @@ class Loss(NamedTuple):
     #: Whether Δ vanishes for an output that is far on the wrong side.
     saturates: bool = False
     built_in: bool = True
+    #: For `eta="auto"`. That of a loss which saturates is the Gauss–Newton approximation.
+    hessian: HessianFunction | None = None
+    #: The cost that stands for one nat of log likelihood, when a penalty is chosen from the data.
+    dispersion: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +189,8 @@ class Activation:
     function: Transfer
     #: By name. The first is the default.
     losses: Mapping[str, Loss]
+    #: The score that gives an output, kept finite. It turns the targets' means into a first bias.
+    link: Transfer
     #: The target of the outputs that are not a row's class. Its class has the target 1.
     off: float = 0.0
     #: The score above which a lone output says yes.
@@ -136,31 +207,68 @@ ACTIVATIONS: Mapping[str, Activation] = {
     "sigmoid": Activation(
         sigmoid,
         {
-            "squared": Loss(sigmoid_squared, 0.0771, bounded=True, saturates=True),
-            "cross_entropy": Loss(sigmoid_cross_entropy, 0.25, bounded=True),
+            "squared": Loss(
+                sigmoid_squared,
+                0.0771,
+                bounded=True,
+                saturates=True,
+                hessian=_sigmoid_gauss_newton,
+                dispersion=0.125,
+            ),
+            "cross_entropy": Loss(
+                sigmoid_cross_entropy, 0.25, bounded=True, hessian=_sigmoid_hessian, dispersion=1.0
+            ),
         },
+        link=_logit,
         log_probability=log_sigmoid,
     ),
     "linear": Activation(
         linear,
-        {"squared": Loss(linear_squared, 1.0), "perceptron": Loss(perceptron, bounded=True)},
+        {
+            "squared": Loss(linear_squared, 1.0, hessian=_linear_hessian),
+            "perceptron": Loss(perceptron, bounded=True),
+        },
+        link=linear,
         off=-1.0,
     ),
     "tanh": Activation(
-        tanh, {"squared": Loss(tanh_squared, 1.233, bounded=True, saturates=True)}, off=-1.0
+        tanh,
+        {
+            "squared": Loss(
+                tanh_squared,
+                1.233,
+                bounded=True,
+                saturates=True,
+                hessian=_tanh_gauss_newton,
+                dispersion=0.5,
+            )
+        },
+        link=lambda xp, a: _logit(xp, (a + 1) / 2) / 2,
+        off=-1.0,
     ),
     "relu": Activation(
         relu,
-        {"squared": Loss(relu_squared, 1.0, saturates=True)},
+        {"squared": Loss(relu_squared, 1.0, saturates=True, hessian=_relu_gauss_newton)},
+        link=lambda xp, a: xp.maximum(xp.abs(a), _LEAST_SHARE),  # A unit at zero has no slope.
         threshold=0.5,
         starts_at_zero=False,
     ),
     "softmax": Activation(
         softmax,
         {
-            "cross_entropy": Loss(softmax_cross_entropy, 0.5, bounded=True),
-            "squared": Loss(softmax_squared, 0.32, bounded=True, saturates=True),
+            "cross_entropy": Loss(
+                softmax_cross_entropy, 0.5, bounded=True, hessian=_softmax_hessian, dispersion=1.0
+            ),
+            "squared": Loss(
+                softmax_squared,
+                0.32,
+                bounded=True,
+                saturates=True,
+                hessian=_softmax_gauss_newton,
+                dispersion=0.25,
+            ),
         },
+        link=_log_share,
         log_probability=linear,
         independent="sigmoid",
     ),

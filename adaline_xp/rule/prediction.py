@@ -1,7 +1,7 @@
 """What a fitted model says about some rows, as functions of their scores."""
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.rule.losses import Transfer, softmax
+from adaline_xp.rule.losses import Transfer, softmax, softmax_and_log
 
 
 def above(xp: Namespace, z: Array, *, threshold: float) -> Array:
@@ -14,9 +14,14 @@ def class_numbers(xp: Namespace, z: Array, *, threshold: float) -> Array:
     return xp.argmax(z, axis=1)
 
 
-def class_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
-    """One column for each class.
+def _by_class(xp: Namespace, z: Array) -> Array:
+    """A lone output scores the second class, and its negative the first."""
+    return xp.concat([-z, z], axis=1) if z.shape[1] == 1 else z
 
-    A lone output scores the second class, and its negative the first.
-    """
-    return softmax(xp, log_probability(xp, xp.concat([-z, z], axis=1) if z.shape[1] == 1 else z))
+
+def class_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
+    return softmax(xp, log_probability(xp, _by_class(xp, z)))
+
+
+def class_log_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
+    return softmax_and_log(xp, log_probability(xp, _by_class(xp, z)))[1]

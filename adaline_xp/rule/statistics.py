@@ -24,11 +24,17 @@ def target_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Ar
     return _moments(xp, block.Y - shift, block)
 
 
-def largest_norm(xp: Namespace, block: Block, centre: Array, scale: Array) -> tuple[Array]:
-    """max s·‖[1, x − centre]‖², where `scale` multiplies each square. Blocks combine by max."""
-    deviation = block.X - centre
-    norms = (deviation * deviation) @ scale[1:] + scale[0]
-    return (xp.max(norms if block.weight is None else norms * block.weight),)
+def absolute_deviations(xp: Namespace, block: Block, centre: Array) -> tuple[Array]:
+    """Σs·|X − centre|."""
+    weight = weighted(_ones(xp, block), block.weight)[:, 0]
+    return (weight @ xp.abs(block.X - centre),)
+
+
+def row_norms(xp: Namespace, block: Block, centre: Array, scale: Array) -> Array:
+    """Each row's s·‖scale ⊙ [1, x − centre]‖²."""
+    scaled = (block.X - centre) * scale[1:]
+    norms = xp.vecdot(scaled, scaled) + scale[0] * scale[0]
+    return norms if block.weight is None else norms * block.weight
 
 
 def non_finite(xp: Namespace, block: Block) -> tuple[Array, Array]:

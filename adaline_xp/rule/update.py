@@ -1,4 +1,4 @@
-"""One update of the weights: the step, penalties, momentum, and the test for convergence."""
+"""One update of the weights: the step, penalties and momentum."""
 
 from typing import NamedTuple
 
@@ -14,30 +14,13 @@ class Steps(NamedTuple):
     l2: Array | None = None
     l1: Array | None = None
     momentum: Array | None = None
-    #: T, `(K, 1 + n, r)`. The gradient is multiplied by T Tᵀ instead of by `rate`.
-    whitener: Array | None = None
-    #: The `progress` at or below which a model has converged, `(K, 1, 1)`.
-    limit: Array | None = None
-    #: The relative rounding error of the weights, as the products see them.
-    rounding: Array | None = None
 
 
 class State(NamedTuple):
-    """What a fit carries from one update to the next. A model's own numbers are `(K, 1, 1)`."""
+    """What a fit carries from one update to the next."""
 
     W: Array
-    #: The velocity. Under `accelerate` it is the last iterate instead, and W lies ahead of it.
-    memory: Array | None = None
-    #: Updates since the momentum was last reset. Its presence selects `accelerate`.
-    streak: Array | None = None
-    #: With a `limit`: which models have yet to reach it, and how many updates each has made.
-    running: Array | None = None
-    updates: Array | None = None
-
-    @property
-    def guided(self) -> bool:
-        """Whether an update needs sums over all of a model's weights."""
-        return self.streak is not None or self.running is not None
+    velocity: Array | None = None
 
 
 def _land(
@@ -89,45 +72,13 @@ def descend(
     return w + steps.momentum * velocity, velocity
 
 
-def _total(xp: Namespace, a: Array) -> Array:
-    return xp.sum(a, axis=(1, 2), keepdims=True)
-
-
-def _proximal_step(
+def squared_gradient_norm(
     xp: Namespace, W: Array, gradient: Array, steps: Steps, load: Array
-) -> tuple[Array, Array, Array]:
-    """Where a step without momentum lands, the proximal gradient, and its `progress`."""
+) -> Array:
+    """That of each model's proximal gradient, in the metric of its step."""
     step, l2, l1 = _batch_terms(steps, 1.0, load)
-    pull = _pull(W, gradient, l2)
-    if steps.whitener is not None:
-        white = pull @ steps.whitener
-        return W - white @ xp.matrix_transpose(steps.whitener), pull, _total(xp, white * white)
-    landed, move = _land(xp, W, -step * pull, step, l1)
-    if l1 is not None:
-        pull = -move / xp.where(step > 0, step, 1.0)
-    return landed, pull, -_total(xp, move * pull)
-
-
-def progress(xp: Namespace, W: Array, gradient: Array, steps: Steps, load: Array) -> Array:
-    """The squared norm of each model's proximal gradient, in the metric of its step."""
-    return _proximal_step(xp, W, gradient, steps, load)[2]
-
-
-def converged(xp: Namespace, W: Array, made: Array, steps: Steps) -> Array:
-    """Whether the `progress` made is within the limit, or too small for W to represent."""
-    size = _total(xp, W * (W / xp.where(steps.rate > 0, steps.rate, xp.inf)))
-    return (made <= steps.limit) | (
-        (made <= size * steps.rounding * steps.rounding) & (size < xp.inf)
-    )
-
-
-def accelerate(xp: Namespace, state: State, landed: Array, pull: Array) -> State:
-    """Nesterov's momentum, reset whenever it points uphill (O'Donoghue and Candès, 2015)."""
-    velocity = landed - state.memory
-    uphill = _total(xp, pull * velocity) > 0
-    streak = xp.where(uphill, 0.0, state.streak)
-    ahead = landed + streak / (streak + 3) * velocity
-    return state._replace(W=ahead, memory=landed, streak=streak + 1)
+    _, move = _land(xp, W, -step * _pull(W, gradient, l2), step, l1)
+    return xp.sum(move * (move / xp.where(step > 0, step, 1.0)), axis=(1, 2))
 
 
 def update(
@@ -135,21 +86,4 @@ def update(
 ) -> State:
     """The state after one update. `pace` holds its speed and load; see `descend`."""
     gradient = xp.astype(gradient, state.W.dtype, copy=False)
-    speed, load = pace[0], pace[1]
-    if state.guided:
-        landed, pull, made = _proximal_step(xp, state.W, gradient, steps, load)
-    if state.streak is not None:
-        new = accelerate(xp, state, landed, pull)
-    else:
-        W, velocity = descend(xp, state.W, state.memory, gradient, steps, speed, load, nesterov)
-        new = state._replace(W=W, memory=velocity)
-    if state.running is None or state.updates is None:
-        return new
-    # A model that has converged stands still, so that nobody has to ask the device every epoch.
-    live = state.running
-    return new._replace(
-        W=xp.where(live, new.W, state.W),
-        memory=None if new.memory is None else xp.where(live, new.memory, state.memory),
-        running=state.running & ~converged(xp, state.W, made, steps),
-        updates=xp.where(state.running, state.updates + 1, state.updates),
-    )
+    return State(*descend(xp, state.W, state.velocity, gradient, steps, pace[0], pace[1], nesterov))

@@ -54,7 +54,7 @@ def _run(number: int, point: dict[str, Any], estimator: Adaline, n_rows: int) ->
         raise ValueError(f"n_samples={point['n_samples']} is more than the {n_rows} rows of X.")
     if settings.choice("backend", model.backend, ("auto", *BACKENDS)) != "auto":
         load(model.backend).devices()
-    curvature = settings.resolve(vars(model), False, 0.0).loss.curvature
+    curvature = settings.resolve(vars(model), is_classifier(model), False).loss.curvature
     if "eta_rel" in point and not curvature:
         raise ValueError(f"eta_rel needs a safe step, and loss={model.loss!r} has none. Use eta.")
     return Run(number, point, model)

@@ -18,9 +18,10 @@ from adaline_xp.backends.rows import spans
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
 from adaline_xp.measuring.machine import versions_line
+from adaline_xp.solvers.driver import Outcome
+from adaline_xp.solvers.train import stacking_key, train
 from adaline_xp.studies.grid import Run
 from adaline_xp.training import survey
-from adaline_xp.training.fit import Outcome, stacking_key, train
 from adaline_xp.training.plan import Problem
 from adaline_xp.training.settings import Settings
 from adaline_xp.training.start import Start
@@ -117,10 +118,10 @@ class _Placed:
             "train_score": scores[0],
             "eval_score": scores[1],
             "epochs": len(outcome.costs),
-            "eta_": outcome.eta,
+            "eta_": outcome.solution.eta,
             "lambda_max": self.curvature(settings, True),
             "backend_": rows.backend,
-            "algorithm_": outcome.algorithm,
+            "algorithm_": outcome.solution.algorithm,
             "dtype": rows.dtype.name,
             "device": "dask" if rows.device == "dask" else _device(rows.backend),
             "versions": versions_line(),

@@ -14,7 +14,8 @@ from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, labels
 from adaline_xp.inputs.problem import aligned, as_targets
 from adaline_xp.studies import grid as grids
-from adaline_xp.studies.journal import Journal, digest_arrays, digest_settings
+from adaline_xp.studies.identity import settings_digest
+from adaline_xp.studies.journal import Journal, digest_arrays
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.stacks import Study, train_all
 
@@ -22,16 +23,6 @@ from adaline_xp.studies.stacks import Study, train_all
 def _checked(model: Adaline, X: Any, y: Any, reset: bool) -> tuple[Array, Array]:
     y = labels.as_labels(y) if is_classifier(model) else as_targets(y)
     return aligned(model._features(X, reset), y, None)[:2]
-
-
-def _changed(estimator: Adaline) -> dict[str, Any]:
-    """Defaults are left out, so that a release with a new parameter still resumes a study."""
-    defaults = type(estimator)(verbose=estimator.verbose).get_params()  # type: ignore[call-arg]
-    return {
-        name: value
-        for name, value in estimator.get_params().items()
-        if repr(value) != repr(defaults[name])
-    }
 
 
 def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
@@ -43,14 +34,6 @@ def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
         -row["final_cost"],
         -row["run"],
     )
-
-
-def _journal(
-    path: str | os.PathLike[str], estimator: Adaline, grid: dict[str, list[Any]], study: Study
-) -> Journal:
-    fixed = {name: [value] for name, value in _changed(estimator).items() if name not in grid}
-    data = digest_arrays([study.X, study.y, *(study.eval_set or ())])
-    return Journal(path, data, digest_settings(type(estimator).__name__, fixed | grid))
 
 
 def _complete(
@@ -109,7 +92,10 @@ def sweep(
         held_out = _checked(named, eval_set[0], eval_set[1], False) if eval_set else None
         order = grids.draw_order(estimator, y) if "n_samples" in lists else None
         runs, study = grids.expand(lists, estimator, X.shape[0]), Study(X, y, order, held_out)
-        journal = None if out is None else _journal(out, estimator, lists, study)
+        journal = None
+        if out is not None:
+            data = digest_arrays([X, y, *(held_out or ())])
+            journal = Journal(out, data, settings_digest(estimator, lists, runs))
     with arrays.working_on(X):  # Anew, because a backend in the grid may have imported JAX.
         rows, best, model = _complete(runs, study, journal)
     if model is not None and hasattr(named, "feature_names_in_"):

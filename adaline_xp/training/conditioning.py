@@ -13,13 +13,15 @@ from adaline_xp.training.survey import Columns
 
 
 def standardise(
-    columns: Columns, dtype: np.dtype[Any], fit_intercept: bool, in_batches: bool
+    columns: Columns, dtype: np.dtype[Any], fit_intercept: bool, least_mean: float
 ) -> tuple[Host | None, Host]:
-    """The centre to take off X, and each column's share of the step: 1/variance, or else 0."""
+    """The centre to take off X, and each column's share of the step: 1/variance, or else 0.
+
+    A mean of under `least_mean` standard deviations is left in, so that sparse rows stay sparse.
+    """
     mean, variance = columns
     constant = variance <= (np.finfo(dtype).eps * mean) ** 2
-    # Batches leave small means in, so that sparse rows stay sparse and yet take the dense path.
-    centred = (32 * mean**2 > variance if in_batches else np.ones_like(constant)) & fit_intercept
+    centred = (mean**2 >= least_mean**2 * variance) & fit_intercept
     centre = np.where(centred, mean, 0).astype(dtype)
     spread = variance + (mean - centre) ** 2
     moves = ~(constant & centred) & (spread > 0)

@@ -38,7 +38,11 @@ def check_loss(loss: Loss, rows: Rows) -> None:
 
 
 def diverged_at(
-    costs: Host, W: Host, settings: Settings, problem: Problem, first_cost: Callable[[], float]
+    costs: Host,
+    overflowed: bool,
+    settings: Settings,
+    problem: Problem,
+    first_cost: Callable[[], float],
 ) -> int | None:
     """The position in `costs` of the epoch at which one model diverged, if it did."""
     bad = ~np.isfinite(costs)
@@ -48,9 +52,7 @@ def diverged_at(
             bad |= high & (costs > _GROWTH * first_cost())
     if bad.any():
         return int(bad.argmax())
-    return (
-        None if np.isfinite(W).all() and not _decay_explodes(settings, problem) else len(costs) - 1
-    )
+    return len(costs) - 1 if overflowed or _decay_explodes(settings, problem) else None
 
 
 def filter_is_stable(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +13,15 @@ from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
 from adaline_xp.training import conditioning, factor, survey
 from adaline_xp.training.settings import Settings
 
-#: A whitened fit gains more than a digit an epoch. What is left after this many is rounding.
-WHITENED_EPOCHS = 30
-_WHITENED_TOL = 1e-10
-
 
 class Problem(NamedTuple):
     rows: Rows
     total_weight: float
     #: ΣsY²/2, the cost of saying nothing, which sets the scale of divergence and of rounding.
     idle_cost: float
+    target_means: Callable[[], Host]
+    #: How many observations the weighted rows amount to.
+    n_observations: float
 
 
 class Plan(NamedTuple):
@@ -32,18 +31,15 @@ class Plan(NamedTuple):
     #: Each model's `eta_`, and its step in each column, `(K, 1 + n)`.
     eta: Host
     rate: Host
-    tol: float | None
     #: The weights are those of X − centre.
     centre: Host | None = None
-    #: Columns whose weights must be zero, and the bias to start from.
-    idle: Host | None = None
+    #: Whether the steps are for scaled features, and the bias to start from.
+    scaled: bool = False
     bias: Host | None = None
-    accelerated: bool = False
-    whitener: Host | None = None
     largest_norm: float = 0.0
 
 
-def _worth_factoring(rows: Rows, n_epochs: int) -> bool:
+def worth_factoring(rows: Rows, n_epochs: int) -> bool:
     p = factor.width(rows)
     if p * p > factor.MOST_ELEMENTS or rows.n_rows < 4 * p:
         return False
@@ -53,7 +49,7 @@ def _worth_factoring(rows: Rows, n_epochs: int) -> bool:
     return rows.n_stored > 1 << 17 and saved > 1.5 * factor.passes_to_build(rows)
 
 
-def _can_whiten(rows: Rows, penalised: bool) -> bool:
+def can_whiten(rows: Rows, penalised: bool) -> bool:
     p = factor.width(rows)
     height = factor.height(rows) + p * penalised
     work = max(rows.n_rows, height) * p * min(height, p)
@@ -64,27 +60,22 @@ def _textbook(rows: Rows, runs: Sequence[Settings], eta: Host, n_epochs: int) ->
     first = runs[0]
     rate = eta[:, None] * survey.unscaled(rows, first)
     full = first.rows_per_batch(rows.n_rows) == rows.n_rows
-    if (
-        first.loss is LEAST_SQUARES
-        and full
-        and not first.plain
-        and _worth_factoring(rows, n_epochs)
-    ):
+    if first.loss is LEAST_SQUARES and full and not first.plain and worth_factoring(rows, n_epochs):
         small = rows.like(factor.reduce_rows(rows).data(None), np.dtype(float))
-        return Plan(small, True, eta, rate, first.tol)
-    return Plan(rows, False, eta, rate, first.tol)
+        return Plan(small, True, eta, rate)
+    return Plan(rows, False, eta, rate)
 
 
 def _online(problem: Problem, settings: Settings, seen: float) -> Plan:
     """For `partial_fit`: a step that is safe for any batch of rows as long as those seen so far."""
     rows, scale = problem.rows, survey.unscaled(problem.rows, settings)
-    norm = max(survey.largest_norm(rows, None, scale), seen)
+    norm = max(rows.largest_norm(None, scale), seen)
     survey.require_in_range(rows, np.array(norm, rows.dtype))
     size = settings.rows_per_batch(rows.n_rows)
     load = _heaviest_batch(problem, size) if settings.l2 else 0.0
     curvature = survey.MARGIN * (settings.loss.curvature or 1) * size * norm + load * settings.l2
     eta = np.array([1 / curvature if curvature else 0.0])
-    return Plan(rows, False, eta, eta[:, None] * scale, None, largest_norm=norm)
+    return Plan(rows, False, eta, eta[:, None] * scale, largest_norm=norm)
 
 
 def _heaviest_batch(problem: Problem, size: int) -> float:
@@ -95,72 +86,33 @@ def _heaviest_batch(problem: Problem, size: int) -> float:
 
 
 def _scaled(problem: Problem, runs: Sequence[Settings]) -> Plan:
-    """Centre and scale, take the largest safe step, and accelerate or whiten a full batch."""
+    """For batches: centre and scale the features, and take the largest safe step."""
     rows, first = problem.rows, runs[0]
     size, l2 = first.rows_per_batch(rows.n_rows), np.array([run.l2 for run in runs])
-    full, linear = size == rows.n_rows, first.loss is LEAST_SQUARES
-    whiten = (
-        full and linear and not any(run.l1 for run in runs) and _can_whiten(rows, bool(l2.any()))
-    )
-    on_factor = (
-        full
-        and linear
-        and not first.plain
-        and (whiten or _worth_factoring(rows, min(first.n_iter, 200)))
-    )
-    small = factor.reduce_rows(rows) if whiten or on_factor else None
-    columns = small.columns() if small else survey.describe(rows, first.plain)
-    centre, scale = conditioning.standardise(columns, rows.dtype, first.fit_intercept, not full)
-    trained = rows.like(small.data(centre), np.dtype(float)) if small and on_factor else rows
-    bias = survey.target_mean(trained) if linear and first.fit_intercept else None
-    T = None
-    if small and whiten:
-        parts = [conditioning.whitener(small, centre, scale, run.l2, rows.dtype) for run in runs]
-        rank = max(1, *(part.shape[1] for part in parts))
-        T = np.stack([np.pad(part, [(0, 0), (0, rank - part.shape[1])]) for part in parts])
-        eigenvalue = problem.total_weight
-    else:
-        measured = first._replace(batch_size=None) if full else first
-        eigenvalue = survey.batch_eigenvalue(
-            trained, measured, None if on_factor else centre, scale
-        )
-        survey.require_in_range(rows, np.array(eigenvalue))
+    columns = survey.describe(rows, first.plain)
+    centre, scale = conditioning.standardise(columns, rows.dtype, first.fit_intercept, 32**-0.5)
+    bias = problem.target_means() if first.loss is LEAST_SQUARES and first.fit_intercept else None
+    eigenvalue = survey.batch_eigenvalue(rows, first, centre, scale)
+    survey.require_in_range(rows, np.array(eigenvalue))
     eta = 1 / (survey.MARGIN * (first.loss.curvature or 1) * eigenvalue) if eigenvalue > 0 else 0.0
     # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
     load = _heaviest_batch(problem, size) if l2.any() else 0.0
     rate = eta * scale / (1 + eta * scale * (np.arange(len(scale)) > 0) * load * l2[:, None])
-    tol = first.tol
-    if full and first.default_tol:
-        tol = _WHITENED_TOL if whiten else first.default_tol
-    whitener = None if T is None else T * np.sqrt(eta)
-    return Plan(
-        trained,
-        on_factor,
-        np.full(len(runs), eta),
-        rate,
-        tol,
-        centre,
-        scale == 0,
-        bias,
-        full,
-        whitener,
-    )
+    return Plan(rows, False, np.full(len(runs), eta), rate, centre, True, bias)
 
 
 def make_plan(
     problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float
 ) -> Plan:
-    first, rows = runs[0], problem.rows
+    first = runs[0]
     if first.eta is not None or first.loss is PERCEPTRON:
-        plan = _textbook(
-            rows, runs, np.array([run.eta or 1.0 for run in runs]), 1 if online else first.n_iter
-        )
-        return plan._replace(tol=None) if online else plan
+        etas = np.array([run.eta or 1.0 for run in runs])
+        return _textbook(problem.rows, runs, etas, 1 if online else first.n_iter)
     return _online(problem, first, largest_norm) if online else _scaled(problem, runs)
 
 
 def make_job(plan: Plan, runs: Sequence[Settings], n_epochs: int) -> Job:
     first, n_rows = runs[0], plan.rows.n_rows
     size = n_rows if plan.on_factor else first.rows_per_batch(n_rows)
-    likely = n_epochs if plan.tol is None else min(n_epochs, 100 if plan.whitener is None else 12)
+    likely = n_epochs if first.tol is None else min(n_epochs, 100)
     return Job(first.loss, size, likely, len(runs), first.nesterov and first.momentum > 0)

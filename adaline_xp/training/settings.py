@@ -13,13 +13,14 @@ from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
 
 
 class Settings(NamedTuple):
+    activation_name: str
     activation: Activation
     loss: Loss
     eta: float | None  # None is "auto".
     n_iter: int
     tol: float | None
-    #: With `eta` and `tol` both "auto": the tolerance of a full batch.
-    default_tol: float | None
+    #: Whether `tol` is "auto".
+    default_tol: bool
     batch_size: int | None
     shuffle: bool
     mean: bool
@@ -29,10 +30,16 @@ class Settings(NamedTuple):
     nesterov: bool
     l1: float
     l2: float
+    #: Whether the penalty is L2 on scaled features, with a strength from the data.
+    chooses_strength: bool
     plain: bool
     fit_intercept: bool
     random_state: Any
     verbose: bool
+
+    @property
+    def alpha(self) -> float:
+        return self.l1 + self.l2
 
     def rows_per_batch(self, n_rows: int) -> int:
         return min(self.batch_size or n_rows, n_rows)
@@ -67,6 +74,14 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def activation_name(p: Mapping[str, Any], classifies: bool) -> str:
+    """The activation that the parameters `p` ask for."""
+    name: str = choice("activation", p["activation"], [*["auto"] * classifies, *ACTIVATIONS])
+    if name != "auto":
+        return name
+    return "softmax" if _is_auto(p["eta"]) and _is_auto(p["loss"]) else "sigmoid"
+
+
 def activation_of(name: Any, independent: bool) -> Activation:
     """`independent` says that each output is a yes or no of its own."""
     activation = ACTIVATIONS[choice("activation", name, ACTIVATIONS)]
@@ -94,9 +109,11 @@ def _random_state(value: Any) -> Any:
     return value
 
 
-def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Settings:
+def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settings:
     """Check the parameters `p` of an estimator."""
-    activation = activation_of(p["activation"], independent)
+    name = activation_name(p, classifies)
+    activation = activation_of(name, independent)
+    loss = _loss(name, p["loss"], activation)
     eta = None
     if not _is_auto(p["eta"]):
         eta = number("eta", p["eta"], 'a positive number or "auto"', lambda x: x > 0)
@@ -108,10 +125,19 @@ def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Sett
         choice("schedule", schedule, ("constant", "invscaling"), " or a function")
     power_t = number("power_t", p["power_t"], "at least 0", lambda x: x >= 0)
     momentum = number("momentum", p["momentum"], "at least 0 and below 1", lambda x: 0 <= x < 1)
-    alpha = number("alpha", p["alpha"], "at least 0", lambda x: x >= 0)
+    alpha = 1e-4
+    if p["alpha"] is not None:
+        alpha = number("alpha", p["alpha"], "at least 0, or None", lambda x: x >= 0)
     ratio = number("l1_ratio", p["l1_ratio"], "from 0 to 1", lambda x: 0 <= x <= 1)
-    shares = {None: (0, 0), "l2": (0, 1), "l1": (1, 0), "elasticnet": (ratio, 1 - ratio)}
+    shares = {
+        "auto": (0, p["alpha"] is not None),
+        None: (0, 0),
+        "l2": (0, 1),
+        "l1": (1, 0),
+        "elasticnet": (ratio, 1 - ratio),
+    }
     l1, l2 = shares[choice("penalty", p["penalty"], shares)]
+    unnamed = p["penalty"] == "auto" and p["alpha"] is None
     manual = {
         "a loss function": callable(p["loss"]),
         "a schedule": schedule != "constant",
@@ -121,12 +147,13 @@ def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Sett
         if used and eta is None:
             raise ValueError(f'eta="auto" cannot be used with {what}. Give eta as a number.')
     return Settings(
+        activation_name=name,
         activation=activation,
-        loss=_loss(p["activation"], p["loss"], activation),
+        loss=loss,
         eta=eta,
         n_iter=count("n_iter", p["n_iter"]),
         tol=tol,
-        default_tol=default_tol if eta is None and _is_auto(p["tol"]) else None,
+        default_tol=_is_auto(p["tol"]),
         batch_size=None
         if p["batch_size"] is None
         else count("batch_size", p["batch_size"], ", or None"),
@@ -138,6 +165,7 @@ def resolve(p: Mapping[str, Any], independent: bool, default_tol: float) -> Sett
         nesterov=flag("nesterov", p["nesterov"]),
         l1=alpha * l1,
         l2=alpha * l2,
+        chooses_strength=unnamed and classifies and eta is None and loss.dispersion is not None,
         plain=choice("algorithm", p["algorithm"], ("auto", "plain")) == "plain",
         fit_intercept=flag("fit_intercept", p["fit_intercept"]),
         random_state=_random_state(p["random_state"]),

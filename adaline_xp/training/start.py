@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from adaline_xp._types import Host
+from adaline_xp.rule.gradient import uncentred
 from adaline_xp.training.settings import Settings
 
 
@@ -47,3 +48,22 @@ def cold_start(
         generator = np.random.RandomState(np.random.MT19937(0))
         generator.set_state(("MT19937", start.carry.shuffle_key, start.carry.shuffle_position))  # type: ignore[arg-type]
     return W, generator if shuffles else None
+
+
+def given_weights(cold: Host, start: Start, centre: Host | None) -> Host:
+    """The weights of X − centre to begin with: those of `start`, or else the cold ones."""
+    if start.coef is None and start.intercept is None:
+        return cold
+    W = cold.copy()
+    W[:, 0] = 0 if start.intercept is None else start.intercept
+    if start.coef is not None:
+        W[:, 1:] = start.coef
+    return W if centre is None else np.asarray(uncentred(np, W, -centre))
+
+
+def raw_weights(W: Host, centre: Host | None, dtype: np.dtype[Any]) -> Host:
+    """The weights of X, from those of X − centre."""
+    raw = W.astype(dtype)
+    if centre is not None:  # With the rounded slopes, which are the ones that predict.
+        raw[:, 0] = W[:, 0] - raw[:, 1:].astype(float) @ centre.astype(float)
+    return raw

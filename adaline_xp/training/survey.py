@@ -10,6 +10,7 @@ import numpy as np
 from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.backends.rows import Job, Rows, Sums
 from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
 from adaline_xp.training.settings import Settings
 
@@ -50,14 +51,18 @@ class Columns(NamedTuple):
 def describe(rows: Rows, plain: bool) -> Columns:
     shift = rough_mean(rows, statistics.feature_moments, rows.n_features)
     tuned = rows if plain else rows.tuned(Job(_QUADRATIC, rows.n_rows))
-    total, first, second = tuned.reduce(statistics.feature_moments, shift)
+    return _columns(rows, shift, *tuned.reduce(statistics.feature_moments, shift))
+
+
+def _columns(rows: Rows, shift: Host, total: Host, first: Host, second: Host) -> Columns:
     require_in_range(rows, second)
     return Columns(shift + first / total, np.maximum(second / total - (first / total) ** 2, 0))
 
 
-def target_mean(rows: Rows) -> Host:
-    total, first, _ = rows.reduce(statistics.target_moments, np.zeros(rows.coding.n_outputs))
-    return np.asarray(first / total)
+def describe_block(rows: Rows, block: Block) -> Columns:
+    """`describe`, for rows that have been brought to the host."""
+    shift = np.average(block.X.astype(float), 0, block.weight)
+    return _columns(rows, shift, *statistics.feature_moments(np, block, shift))
 
 
 def _quadratic(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
@@ -105,21 +110,15 @@ def largest_eigenvalue(rows: Rows, centre: Host | None, scale: Host, plain: bool
     return largest
 
 
-def largest_norm(rows: Rows, centre: Host | None, scale: Host) -> float:
-    centre = np.zeros(rows.n_features) if centre is None else centre.astype(np.float64)
-    (norm,) = rows.reduce(statistics.largest_norm, centre, scale, largest=True)
-    return float(norm)
-
-
 def batch_eigenvalue(rows: Rows, settings: Settings, centre: Host | None, scale: Host) -> float:
     """The λ that bounds the step of a batch, as λmax does that of a full one."""
     N, B = rows.n_rows, settings.rows_per_batch(rows.n_rows)
     if B == 1:
-        return largest_norm(rows, centre, scale)
+        return rows.largest_norm(centre, np.sqrt(scale))
     eigenvalue = largest_eigenvalue(rows, centre, scale, settings.plain)
     if B == N:
         return eigenvalue
-    norm = largest_norm(rows, centre, scale)
+    norm = rows.largest_norm(centre, np.sqrt(scale))
     if not settings.shuffle:  # Rows in a fixed order may all point one way.
         return min(B * norm, eigenvalue)
     return ((N - B) * norm + (B - 1) * eigenvalue) / (N - 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from adaline_xp.backends.cpu.loops import RUN, Scratch, Source
 from adaline_xp.backends.cpu.simd import VECTOR_BYTES
 from adaline_xp.backends.cpu.team import BOARD_SIZE, CLOSED, Team
 from adaline_xp.backends.cpu.threads import count_tasks, in_background, in_parallel, thread_limit
-from adaline_xp.backends.cpu.training_loops import Model, train_batches, train_guided, train_samples
+from adaline_xp.backends.cpu.training_loops import Model, train_batches, train_samples
 from adaline_xp.backends.rows import Job, Ran, Speed, Stretch, Sums, combined, round_up, spans
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
@@ -100,18 +101,17 @@ class FusedRows(Compiled):
     ) -> Ran:
         n_models, m, width = state.W.shape
         long = job.batch_size > 1 and self._seconds(job.batch_size, n_models * m) > _TEAM_SECONDS
-        if long or steps.whitener is not None or not (state.guided or state.W.dtype == self.dtype):
+        if long or state.W.dtype != self.dtype:
             return super().run(job, state, steps, centre, stretch)
         shape = self._padded(n_models * m)
         cells = aligned((5, *shape), state.W.dtype)
         planes = cells[:, : n_models * m, :width].reshape(5, n_models, m, width)
         source = self._dense_source(centre, stretch.order)
         rest = cells, planes, job, state, steps, stretch
-        if job.batch_size == 1 and not state.guided:
+        if job.batch_size == 1:
             scratch = self._scratch(1, shape[1], shape[0], (0, 0))
             return self._train(train_samples, source, scratch, *rest)
-        loop = train_guided if state.guided else train_batches
-        return self._train(loop, source, self._tile_scratch(shape), *rest, self._in_team)
+        return self._train(train_batches, source, self._tile_scratch(shape), *rest, self._in_team)
 
     def _in_team(
         self,
@@ -137,7 +137,7 @@ class FusedRows(Compiled):
         )
 
         def work(own: Scratch, leads: bool = False) -> None:
-            own = own._replace(spare=scratch.spare, skip=n_helpers * part_rows)
+            own = own._replace(skip=n_helpers * part_rows)
             train(source, own, model, size, first, last, team._replace(leads=leads))
 
         in_background(work, [self._tile_scratch(shape) for _ in range(n_helpers)])
@@ -176,6 +176,11 @@ class BlasRows(Compiled):
         self._loop(loops.apply_loss, source, loss)(source, scratch, cost, 0, count)
         return np.column_stack([z.sum(axis=1, dtype=float), z @ X]).reshape(W.shape), cost
 
-    def read(self, at: slice | Array) -> Block:
+    def gradient(self, loss: Loss, W: Array, centre: Array | None, batch: Any = None) -> Sums:
+        rows = self.recast(BlasRows)
+        rows.read = rows._read_labels  # type: ignore[method-assign, assignment]
+        return super(BlasRows, rows).gradient(loss, W, centre, batch)
+
+    def _read_labels(self, at: slice | Array) -> Block:
         """Labels stay labels: the compiled loss expands them itself."""
         return Block(self.features(at), *(None if a is None else a[at] for a in self.data[1:]))

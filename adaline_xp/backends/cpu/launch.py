@@ -120,7 +120,7 @@ class Compiled(NumpyRows):
         launch: Callable[..., None] = operator.call,
     ) -> Ran:
         """Run a whole stretch in `loop`. `planes` views `cells` in the layout of the weights."""
-        for plane, values in zip(planes, (state.W, state.memory, *steps[:3]), strict=False):
+        for plane, values in zip(planes, (*state, *steps[:3]), strict=False):
             plane[...] = 0 if values is None else values
         n_outputs = job.n_models * self.coding.n_outputs
         model = Model(
@@ -129,17 +129,14 @@ class Compiled(NumpyRows):
             frozen(stretch.pace, cells.dtype),
             np.zeros((stretch.n_epochs, job.n_models)),
             np.empty((self.n_rows * job.records, n_outputs), self.dtype),
-            traced.status(np, state, steps) if state.guided else np.empty((0, 5)),
         )
-        programs = traced.update_programs(state, steps, job.nesterov)
-        train = self._loop(
-            loop, source, job.loss, *programs, variant=(cells.dtype.str, scratch.group)
-        )
+        update = traced.update_program(steps, job.nesterov)
+        train = self._loop(loop, source, job.loss, update, variant=(cells.dtype.str, scratch.group))
         n_batches = -(-self.n_rows // job.batch_size)
         seconds = self.epoch_seconds(job) / n_batches + self._sweep_seconds(steps, cells)
         for call in spans(0, stretch.n_epochs * n_batches, math.ceil(_CALL_SECONDS / seconds)):
             launch(train, source, scratch, model, job.batch_size, call.start, call.stop)
-        state = traced.advanced(state, planes[W], planes[VELOCITY], model.status)
+        state = State(planes[W].copy(), None if state.velocity is None else planes[VELOCITY].copy())
         return Ran(state, model.costs, model.scores if job.records else None)
 
     def _sweep_seconds(self, steps: Steps, cells: Host) -> float:

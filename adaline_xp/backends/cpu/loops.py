@@ -150,7 +150,7 @@ def _score_tile(
 
 
 @helper
-def _loss_of_tile(
+def loss_of_tile(
     loss: Any, source: Source, scratch: Scratch, cost: Array, epoch: int, start: int, count: int
 ) -> None:
     Z, Y = scratch.Z, scratch.Y
@@ -176,7 +176,7 @@ def apply_loss(
     loss: Any, source: Source, scratch: Scratch, cost: Array, start: int, count: int
 ) -> None:
     """Replace the scores in `scratch.Z` by weighted Δ, and add their cost to `cost`."""
-    _loss_of_tile(loss, source, scratch, cost, 0, start, count)
+    loss_of_tile(loss, source, scratch, cost, 0, start, count)
 
 
 @helper
@@ -195,7 +195,7 @@ def _add_tile(
     tile, Z = scratch.tile, scratch.Z
     (n_outputs, width), lanes = weights.shape, VECTOR_BYTES // tile.itemsize
     ahead, stride = _score_tile(source, scratch, weights, epoch, start, count, skip, 2)
-    _loss_of_tile(loss, source, scratch, cost, epoch, start, count)
+    loss_of_tile(loss, source, scratch, cost, epoch, start, count)
     stride, most = stride // ROWS, width - width % (VECTORS * lanes)
     for j in range(0, n_outputs, len(scratch.group)):
         for k in range(0, most, VECTORS * lanes):

@@ -12,7 +12,7 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.backends.cpu.threads import count_tasks, in_parallel, thread_limit
 from adaline_xp.backends.libraries import is_sparse, to_host
-from adaline_xp.backends.rows import Combine, Data, Job, Rows, Speed, Sums, combined, spans
+from adaline_xp.backends.rows import Data, Job, Rows, Speed, Sums, combined, spans
 from adaline_xp.backends.sparse import Sparse
 from adaline_xp.rule.gradient import Coding
 
@@ -44,15 +44,13 @@ class NumpyRows(Rows):
         scale, least = (1, 256) if copies_features else (16, 1024)
         return max(scale * super().block_rows(n_outputs, True), least)
 
-    def over_blocks(
-        self, function: Callable[[slice], Sums], n_rows: int, size: int, combine: Combine
-    ) -> Sums:
+    def over_blocks(self, function: Callable[[slice], Sums], n_rows: int, size: int) -> Sums:
         if n_rows <= size:
             return function(slice(0, n_rows))
         blocks = spans(0, n_rows, size)
         tasks = spans(0, len(blocks), -(-len(blocks) // count_tasks(len(blocks) * 4e-4)))
-        parts = in_parallel(lambda task: combined(map(function, blocks[task]), combine), tasks)
-        return combined(parts, combine)
+        parts = in_parallel(lambda task: combined(map(function, blocks[task])), tasks)
+        return combined(parts)
 
     def map_blocks(self, function: Callable[[slice], Sums], size: int) -> list[Sums]:
         return list(in_parallel(function, spans(0, self.n_rows, size)))

@@ -12,8 +12,11 @@ import numpy as np
 from adaline_xp._types import Array
 from adaline_xp.backends.cpu import simd
 from adaline_xp.backends.cpu.compiler import helper
-from adaline_xp.backends.cpu.loops import Scratch, Source, copy_targets, row_at
+from adaline_xp.backends.cpu.loops import Scratch, Source, copy_targets, loss_of_tile, row_at
 from adaline_xp.backends.cpu.training_loops import GRADIENT, Model, W, descend_line, pace_at
+
+#: How many entries ahead a line of the weights is asked for.
+_AHEAD = 6
 
 
 class Csr(NamedTuple):
@@ -97,11 +100,73 @@ def _add_rows(
                 total[line, j] += entry * Z[j, 0]
 
 
+@helper
+def _fetch_line(X: Csr, lines: Array, at: int) -> None:
+    """Ask memory for the line of a coming entry."""
+    if at < len(X.columns):
+        address = np.intp(lines.ctypes.data) + (X.columns[at] + 1) * lines.strides[0]
+        for offset in range(0, lines.strides[0], 64):
+            simd.prefetch(address + offset)
+
+
+@helper
+def _add_line(target: Array, to: Any, factor: Any, source: Array, line: Any) -> None:
+    for j in range(target.shape[1]):
+        target[to, j] += factor * source[line, j]
+
+
+@helper
+def _score_row(X: Csr, scratch: Scratch, weights: Array, row: int, slot: int) -> None:
+    Z, z, first, last = (
+        scratch.Z,
+        scratch.tile,
+        np.uintp(X.starts[row]),
+        np.uintp(X.starts[row + 1]),
+    )
+    if len(Z) == 1:
+        total = weights[0, 0]
+        for at in range(first, last):
+            total += X.values[at] * weights.flat[np.uintp(X.columns[at] + 1)]
+        Z[0, slot] = total
+        return
+    for j in range(len(Z)):
+        z[0, j] = weights[0, j]
+    for at in range(first, last):
+        _fetch_line(X, weights, np.intp(at) + _AHEAD)
+        _add_line(z, 0, z.dtype.type(X.values[at]), weights, np.uintp(X.columns[at] + 1))
+    for j in range(len(Z)):
+        Z[j, slot] = z[0, j]
+
+
+@helper
+def _add_row(X: Csr, scratch: Scratch, row: int, slot: int) -> None:
+    Z, delta, total = scratch.Z, scratch.tile, scratch.total
+    first, last = np.uintp(X.starts[row]), np.uintp(X.starts[row + 1])
+    for j in range(len(Z)):
+        delta[0, j] = Z[j, slot]
+        total[0, j] += Z[j, slot]
+    if len(Z) == 1:
+        one = Z[0, slot]
+        for at in range(first, last):
+            total[np.uintp(X.columns[at] + 1), 0] += X.values[at] * one
+        return
+    for at in range(first, last):
+        _fetch_line(X, total, np.intp(at) + _AHEAD)
+        _add_line(total, np.uintp(X.columns[at] + 1), delta.dtype.type(X.values[at]), delta, 0)
+
+
 def add_sparse_gradient(
     loss: Any, source: Source, scratch: Scratch, weights: Array, cost: Array, start: int, stop: int
 ) -> None:
     """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
-    _add_rows(loss, source, scratch, weights, cost, 0, start, stop)
+    n_rows = len(scratch.weight)
+    for first in range(start, stop, n_rows):
+        count = min(n_rows, stop - first)
+        for slot in range(count):
+            _score_row(source.X, scratch, weights, first + slot, slot)
+        loss_of_tile(loss, source, scratch, cost, 0, first, count)
+        for slot in range(count):
+            _add_row(source.X, scratch, first + slot, slot)
 
 
 def train_sparse(

@@ -55,20 +55,17 @@ class FusedSparseRows(Compiled, ScipyRows):
         if not isinstance(batch, slice):
             return super().gradient(loss, W, centre, batch)
         # The centre is folded into the weights, where its terms cancel, so this runs in float64.
-        longest, wide, W = self._longest, self.recast(FusedSparseRows), W.astype(float)
+        wide, W = self.recast(FusedSparseRows), W.astype(float, copy=False)
         wide.dtype = W.dtype
-        weights = (
-            (W if centre is None else uncentred(np, W, centre)).reshape(-1, W.shape[2]).T.copy()
-        )
+        weights = (W if centre is None else uncentred(np, W, centre)).reshape(-1, W.shape[2])
+        weights = np.ascontiguousarray(weights.T)
         source = wide._source(wide._csr(None, True), None, None, None)
         add_gradient = wide._loop(add_sparse_gradient, source, loss)
 
         def part(at: slice) -> Sums:
-            scratch, cost = wide._scratch(1, 1, weights.shape[1], weights.shape), np.zeros(len(W))
-            own = source.X._replace(
-                lines=np.zeros(1 + longest, np.intp), entries=np.zeros(1 + longest)
-            )
-            add_gradient(source._replace(X=own), scratch, weights, cost, at.start, at.stop)
+            scratch, cost = wide._scratch(32, 1, weights.shape[1], weights.shape), np.zeros(len(W))
+            scratch = scratch._replace(tile=np.empty((1, weights.shape[1])))
+            add_gradient(source, scratch, weights, cost, at.start, at.stop)
             return scratch.total, cost
 
         count = batch.stop - batch.start

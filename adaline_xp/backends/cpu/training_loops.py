@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import njit
 
 from adaline_xp._types import Array
@@ -33,7 +32,6 @@ class Model(NamedTuple):
     pace: Array
     costs: Array  # (epochs, K)
     scores: Array  # (N, K·m), or empty
-    status: Array  # (K, 5), or empty
 
 
 @helper
@@ -133,59 +131,6 @@ def train_batches(
             return
         for j in range(len(G)):
             descend_line(update, model, j, one, G[j], pace_at(model, epoch, batch))
-
-
-@helper
-def _guided_inputs(
-    model: Model, G: Array, j: int, k: int, pace: tuple[Any, Any], status: Any
-) -> Any:
-    cells, wide = model.cells, np.float64
-    own = wide(cells[W, j, k]), wide(cells[VELOCITY, j, k]), wide(G[j, k]), wide(cells[RATE, j, k])
-    shared = wide(model.momentum), wide(pace[0]), wide(pace[1])
-    return own + (wide(cells[L2, j, k]), wide(cells[L1, j, k])) + shared + status
-
-
-def train_guided(
-    loss: Any,
-    summands: Any,
-    update: Any,
-    source: Source,
-    scratch: Scratch,
-    model: Model,
-    size: int,
-    first: int,
-    last: int,
-    team: Team,
-) -> None:
-    """Full-batch epochs whose update needs sums over the weights, until every model converges."""
-    cells, G, m = model.cells, team.sums[0], len(scratch.Y)
-    weights, width = scratch.spare, 1 + source.X.shape[1]
-    for epoch in range(first, last):
-        for j in range(len(G) if team.leads else 0):
-            for k in range(width):
-                weights[j, k] = cells[W, j, k]
-        _sum_batch(loss, source, scratch, team, weights, model.costs[epoch], 0, 0, size)
-        if not team.leads:
-            return
-        pace, running = pace_at(model, epoch, 0), False
-        for number, line in enumerate(model.status):
-            status, a, b, c = (line[0], line[1], line[2], line[3], line[4]), 0.0, 0.0, 0.0
-            for j in range(number * m, (number + 1) * m):
-                for k in range(width):
-                    terms = simd.evaluate(
-                        summands, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )
-                    a, b, c = a + terms[0], b + terms[1], c + terms[2]
-            for j in range(number * m, (number + 1) * m):
-                for k in range(width):
-                    new = simd.evaluate(
-                        update, _guided_inputs(model, G, j, k, pace, status) + (a, b, c)
-                    )
-                    cells[W, j, k], cells[VELOCITY, j, k] = new[0], new[1]
-            line[0], line[1], line[2] = new[2], new[3], new[4]
-            running |= line[1] > 0 or line[2] == 0  # Without a limit, no updates are counted.
-        if not running:
-            break
 
 
 @njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)

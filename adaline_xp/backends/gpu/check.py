@@ -52,7 +52,7 @@ def check(gpu: Any, spec: Spec, job: Job, fit: Fit | None) -> None:
     """Raise unless a gradient is right or, given a `fit`, a few updates like its own."""
     xp, random, dtype = gpu.xp, np.random.default_rng(0), np.dtype(spec.dtype)
     size = min(job.batch_size, _ROWS)
-    n_rows = min(2 * size + 1, _ROWS) if fit and not fit[0].guided else size
+    n_rows = min(2 * size + 1, _ROWS) if fit else size
 
     def drawn(*shape: int, wanted: bool = True, scale: float = 1.0) -> Any:
         return np.asarray(scale * random.uniform(0.1, 0.9, shape), dtype) if wanted else None
@@ -81,11 +81,7 @@ def check(gpu: Any, spec: Spec, job: Job, fit: Fit | None) -> None:
         )
         rate = drawn(spec.n_models, 1, 1 + spec.n, scale=1 / (size * spec.n))
         steps = Steps(rate, l2, l1, drawn(wanted=steps.momentum is not None))
-        ones = np.ones((spec.n_models, 1, 1))
-        made_up = zip(like[1:], (W / 8, ones, ones > 0, ones.astype(np.int32)), strict=True)
-        state = State(W, *(None if part is None else value for part, value in made_up))
-        if like.running is not None:
-            steps = steps._replace(limit=0 * ones, rounding=np.zeros((), dtype))
+        state = State(W, None if like.velocity is None else W / 8)
         stretch = Stretch(
             2, drawn(1, 1, 2), random.random((2, n_rows)).argsort() if spec.ordered else None
         )

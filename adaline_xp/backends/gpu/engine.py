@@ -61,22 +61,13 @@ class Engine:
             return self.one_pass is not None
         return passes.splits_well(self.gpu.get(self._columns))
 
-    def runs(self, state: State) -> bool:
-        if self.resident and not state.guided:
-            return True
-        return not self.job.records and self.takes_gradients
+    @property
+    def makes_updates(self) -> bool:
+        return self.resident is not None or (not self.job.records and self.takes_gradients)
 
-    def _update(self, model: Model, programs: tuple[Program, ...]) -> list[Callable[[], None]]:
-        if len(programs) == 1:
-            return [
-                *self._pass.launches,
-                self._over_cells(update.settle, (self.source, model), *programs),
-            ]
-        (total, add_shares), tile = self._total, tiles.Cells(1, 1024)
-        call = Call(
-            update.settle_guided, (total, self.source, model), (*programs, self.spec, tile), 16
-        )
-        return [*self._pass.launches, add_shares, self.gpu.bind(call, self.spec.n_models)]
+    def _update(self, model: Model, program: Program) -> list[Callable[[], None]]:
+        settle = self._over_cells(update.settle, (self.source, model), program)
+        return [*self._pass.launches, settle]
 
     @functools.cached_property
     def _pass(self) -> passes.Pass:
@@ -128,27 +119,26 @@ class Engine:
                 terms[plane] = values
         model = Model(
             self.W,
-            xp.zeros_like(self.W) if state.memory is None else state.memory.copy(),
+            xp.zeros_like(self.W) if state.velocity is None else state.velocity.copy(),
             terms,
             terms if steps.momentum is None else steps.momentum,
             xp.ascontiguousarray(xp.asarray(stretch.pace, spec.held)),
             stretch.pace.shape[0],
             stretch.pace.shape[1],
             xp.zeros((stretch.n_epochs, spec.n_models, spec.m)),
-            traced.status(xp, state, steps),
         )
         scores = xp.empty((source.n_rows if job.records else 1, spec.outputs), spec.dtype)
-        programs = traced.update_programs(state, steps, job.nesterov)
-        tile, graphs = None if state.guided else self.resident, []
-        launches = [] if tile else self._update(model, programs)
+        program = traced.update_program(steps, job.nesterov)
+        tile, graphs = self.resident, []
+        launches = [] if tile else self._update(model, program)
         for at in spans(0, stretch.n_epochs * -(-source.n_rows // job.batch_size), _QUEUED):
             if at.start:
                 wait_until(gpu.idle)
             if tile:
                 arguments = source, model, scores, at.start, at.stop
-                call = Call(resident.resident, arguments, (*programs, spec, tile), tile.warps)
+                call = Call(resident.resident, arguments, (program, spec, tile), tile.warps)
                 gpu.bind(call, 1)()
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
-        state = traced.advanced(state, self.W, model.velocity, model.status)
+        state = State(self.W.copy(), None if state.velocity is None else model.velocity)
         return Ran(state, gpu.get(model.costs).sum(axis=2), scores if job.records else None)

@@ -15,7 +15,7 @@ from adaline_xp.backends.gpu.check import Fit, check, check_moments
 from adaline_xp.backends.gpu.engine import Engine, feature_moments
 from adaline_xp.backends.gpu.spec import Spec
 from adaline_xp.backends.rows import Job, Ran, Rows, Speed, Stretch, Sums
-from adaline_xp.backends.traced import loss_program, update_programs
+from adaline_xp.backends.traced import loss_program, update_program
 from adaline_xp.errors import KernelWarning
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES, Loss
@@ -92,9 +92,9 @@ class Fused(Rows):
     ) -> Engine | None:
         spec = self._spec(job.loss, len(W), W.dtype.name, centre is not None, ordered)
         engine = Engine(self.gpu, spec, self.data, centre, job)
-        if not (engine.runs(fit[0]) if fit else engine.takes_gradients):
+        if not (engine.makes_updates if fit else engine.takes_gradients):
             return None
-        key = self.gpu, spec, fit and (engine.resident, update_programs(*fit, job.nesterov))
+        key = self.gpu, spec, fit and (engine.resident, update_program(fit[1], job.nesterov))
         _once(key, lambda: check(self.gpu, spec, job, fit))
         return engine
 
@@ -135,7 +135,7 @@ class Fused(Rows):
             self.algorithm = "block"
             return blocks.run(self, job, state, steps, centre, stretch)
         fit, ordered = (state, steps), stretch.order is not None
-        if steps.whitener is None and (engine := self._engine(job, state.W, centre, fit, ordered)):
+        if engine := self._engine(job, state.W, centre, fit, ordered):
             return engine.run(state, steps, stretch)
         return super().run(job, state, steps, centre, stretch)
 

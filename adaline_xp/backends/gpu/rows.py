@@ -43,8 +43,6 @@ class CupyRows(Rows):
     xp = array_api_compat.cupy
     backend = "cupy"
     speed = Speed(5e-4, 5e-12, 1e-13)
-    asynchronous = True
-    patience = 8
 
     @property
     def device(self) -> Any:

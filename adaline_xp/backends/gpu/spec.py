@@ -80,7 +80,6 @@ class Model(NamedTuple):
     pace_epochs: Any
     pace_batches: Any
     costs: Array  # (epochs, K·m)
-    status: Array  # (K, 5), for a guided update.
 
 
 def power_of_two(size: int) -> int:

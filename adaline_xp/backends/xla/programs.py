@@ -14,8 +14,9 @@ from jax.experimental.sparse import BCOO
 from jax.sharding import PartitionSpec
 
 from adaline_xp._types import Array
-from adaline_xp.backends.rows import Combine, Data, Job, Sums
+from adaline_xp.backends.rows import Data, Job, Sums
 from adaline_xp.rule import gradient as rule
+from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.update import State, Steps, update
 
@@ -83,17 +84,15 @@ def _read(layout: Layout, data: Data, order: Array | None, start: Any, size: int
     return Block(X, Y, None if data.weight is None else select(data.weight))
 
 
-def _over_blocks(
-    part: Callable[[Any, int], Sums], n_rows: int, size: int, combine: Combine
-) -> Sums:
-    """Combine `part(start, size)` over blocks that cover the rows."""
+def _over_blocks(part: Callable[[Any, int], Sums], n_rows: int, size: int) -> Sums:
+    """Add up `part(start, size)` over blocks that cover the rows."""
     first = n_rows % size or size
     total = part(0, first)
     if n_rows == first:
         return total
 
     def add(total: Sums, start: Array) -> tuple[Sums, None]:
-        return tuple(map(combine, total, part(start, size))), None
+        return tuple(map(operator.add, total, part(start, size))), None
 
     return tuple(lax.scan(add, total, jnp.arange(first, n_rows, size))[0])
 
@@ -123,19 +122,13 @@ def _program(rows_out: bool = False) -> Callable[[Callable[..., Any]], Callable[
     return decorate
 
 
-def _across_shards(layout: Layout, sums: Any, largest: bool = False) -> Any:
-    return (
-        sums
-        if layout.mesh is None
-        else lax.pmax(sums, layout.axes)
-        if largest
-        else lax.psum(sums, layout.axes)
-    )
+def _across_shards(layout: Layout, sums: Any) -> Any:
+    return sums if layout.mesh is None else lax.psum(sums, layout.axes)
 
 
 @_program()
 def reduce(layout: Layout, static: Any, data: Data, *arrays: Array) -> Any:
-    function, options, largest, sample = static
+    function, options, sample = static
     n_rows = _n_rows(data)
     order = None if sample is None else jnp.arange(0, n_rows, max(1, n_rows // sample))
 
@@ -145,8 +138,7 @@ def reduce(layout: Layout, static: Any, data: Data, *arrays: Array) -> Any:
         )
 
     count = n_rows if order is None else len(order)
-    combine = jnp.maximum if largest else operator.add
-    return _across_shards(layout, _over_blocks(part, count, layout.block_rows, combine), largest)
+    return _across_shards(layout, _over_blocks(part, count, layout.block_rows))
 
 
 def _gradient(
@@ -166,7 +158,7 @@ def _gradient(
             return rule.folded_gradient(jnp, block, W, centre, loss=job.loss.function)
         return rule.gradient(jnp, block, W, centre, loss=job.loss.function)
 
-    return _across_shards(layout, _over_blocks(part, n_rows, layout.block_rows, operator.add))
+    return _across_shards(layout, _over_blocks(part, n_rows, layout.block_rows))
 
 
 @_program()
@@ -215,29 +207,51 @@ def run(
         state, cost = batch(carry, whole, rest)[0] if rest else carry
         return state, (cost, scores)
 
-    def epoch_unless_converged(state: Any, number: Array) -> Any:
-        rest = lambda state, _: (state, (jnp.zeros(job.n_models), None))  # noqa: E731
-        return lax.cond(jnp.any(state.running), epoch, rest, state, number)
-
-    body = epoch if state.running is None else epoch_unless_converged
-    state, (costs, scores) = lax.scan(body, state, jnp.arange(n_epochs))
+    state, (costs, scores) = lax.scan(epoch, state, jnp.arange(n_epochs))
     return state, costs, None if scores is None else scores[-1]
+
+
+def _by_rows(layout: Layout, data: Data, function: Callable[[Block], Sums]) -> Sums:
+    """Results with an entry for each row, made block by block."""
+    n_rows, size = _n_rows(data), layout.block_rows
+    first = n_rows % size or size
+    results = function(_read(layout, data, None, 0, first))
+    if first == n_rows:
+        return results
+    starts = jnp.arange(first, n_rows, size)
+    rest = lax.map(lambda start: function(_read(layout, data, None, start, size)), starts)
+    return tuple(
+        jnp.concatenate([head, tail.reshape(-1, *tail.shape[2:])])
+        for head, tail in zip(results, rest, strict=True)
+    )
 
 
 @_program(rows_out=True)
 def predict(layout: Layout, static: Any, data: Data, W: Array) -> Any:
     """Each row's result, and how many rows have scores that are not finite."""
     finish, options = static
-    n_rows, size = _n_rows(data), layout.block_rows
 
-    def part(start: Any, size: int = size) -> tuple[Array, Array]:
-        z = rule.scores(jnp, _read(layout, data, None, start, size).X, W)
-        return finish(jnp, z, **dict(options)), jnp.sum(~jnp.isfinite(z[:, 0]))
+    def part(block: Block) -> Sums:
+        z = rule.scores(jnp, block.X, W)
+        return finish(jnp, z, **dict(options)), jnp.sum(~jnp.isfinite(z[:, 0]), keepdims=True)
 
-    first = n_rows % size or size
-    result, bad = part(0, first)
-    if first < n_rows:
-        more, worse = lax.map(part, jnp.arange(first, n_rows, size))
-        result = jnp.concatenate([result, more.reshape(-1, *more.shape[2:])])
-        bad = bad + worse.sum()
-    return result, _across_shards(layout, bad)
+    result, bad = _by_rows(layout, data, part)
+    return result, _across_shards(layout, bad.sum())
+
+
+@_program(rows_out=True)
+def row_norms(layout: Layout, static: None, data: Data, centre: Array, scale: Array) -> Any:
+    def part(block: Block) -> Sums:
+        return (statistics.row_norms(jnp, block, centre, scale),)
+
+    return *_by_rows(layout, data, part), None
+
+
+@_program()
+def take(layout: Layout, static: None, data: Data, positions: Array) -> Any:
+    """Some rows, whole on every device. Each shard gives its own, and zeros for the others."""
+    n_rows = _n_rows(data)
+    local = positions - (0 if layout.mesh is None else lax.axis_index(layout.axes) * n_rows)
+    local = jnp.where(local < 0, n_rows, local)
+    taken = jax.tree.map(lambda a: a.at[local].get(mode="fill", fill_value=0), data)
+    return _across_shards(layout, taken._replace(X=taken.X.astype(layout.dtype)))

@@ -14,14 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.backends import load
-from adaline_xp.backends.cpu.rows import ScipyRows
-from adaline_xp.backends.rows import Data, Job, Ran, Rows, Speed, Stretch, Sums, wait_until
+from adaline_xp.backends.cpu.rows import NumpyRows, ScipyRows
+from adaline_xp.backends.libraries import to_host
+from adaline_xp.backends.rows import (
+    Data,
+    Importance,
+    Job,
+    Ran,
+    Rows,
+    Speed,
+    Stretch,
+    Sums,
+    round_up,
+    wait_until,
+)
 from adaline_xp.backends.xla import programs
 from adaline_xp.backends.xla.programs import Csr, Layout
 from adaline_xp.errors import BackendError, KernelWarning
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.losses import Loss
 from adaline_xp.rule.prediction import class_numbers
 from adaline_xp.rule.update import State, Steps
@@ -62,8 +74,6 @@ def _revision(loss: Loss, n_outputs: int, dtype: np.dtype[Any]) -> object:
 class JaxRows(Rows):
     xp = jnp
     backend = "jax"
-    asynchronous = True
-    patience = 50
     #: Whether a GPU may run the Triton kernels on these buffers.
     fuses = False
 
@@ -164,17 +174,39 @@ class JaxRows(Rows):
         self,
         function: Callable[..., Sums],
         *arrays: Host,
-        largest: bool = False,
         sample: int | None = None,
         **options: Any,
     ) -> tuple[Host, ...]:
-        static = function, tuple(options.items()), largest, sample
+        static = function, tuple(options.items()), sample
         return tuple(
             map(
                 self.get,
                 programs.reduce(self._layout(1, True), static, self.data, *self.put_all(arrays)),
             )
         )
+
+    @property
+    def algebra(self) -> tuple[Namespace, Any]:
+        return np, "cpu"  # Outside `jit`, JAX would compile each operation for each new shape.
+
+    def to_algebra(self, array: Array) -> Array:
+        return to_host(array)
+
+    def row_norms(self, centre: Host | None, scale: Host) -> Array:
+        terms = self.put_all(self._norm_terms(centre, scale))
+        return to_host(programs.row_norms(self._layout(1, True), None, self.data, *terms)[0])
+
+    def take(self, at: slice | Array) -> Block:
+        if self.on_cpu and self.mesh is None:
+            data = Data(*(None if part is None else np.asarray(part) for part in self.data))
+        else:
+            at = np.arange(self.n_rows)[at] if isinstance(at, slice) else at
+            # A few lengths serve all samples, so that few are compiled for.
+            padded = np.resize(at, round_up(len(at), 1 << max(len(at).bit_length() - 3, 0)))
+            taken = programs.take(self._layout(1, True), None, self.data, self.put(padded))
+            data = Data(*(None if part is None else to_host(part)[: len(at)] for part in taken))
+            at = slice(None)
+        return NumpyRows(data, self.coding, self.dtype).read(at)
 
     def gradient(
         self, loss: Loss, W: Array, centre: Array | None, batch: slice | Array | None = None
@@ -250,5 +282,15 @@ class JaxSparseRows(JaxRows):
         sparse = self.n_features, max(1, int(self._longest[size - 1]))
         return super()._layout(n_models, copies, loss)._replace(block_rows=size, sparse=sparse)
 
+    @functools.cached_property
+    def _host(self) -> Rows:
+        return ScipyRows(self.data, self.coding, self.dtype)
+
     def reduce(self, function: Callable[..., Sums], *arrays: Host, **options: Any) -> Sums:
-        return ScipyRows(self.data, self.coding, self.dtype).reduce(function, *arrays, **options)
+        return self._host.reduce(function, *arrays, **options)
+
+    def row_norms(self, centre: Host | None, scale: Host) -> Array:
+        return self._host.row_norms(centre, scale)
+
+    def draw(self, importance: Importance | None, size: int) -> Block:
+        return self._host.draw(importance, size)

@@ -1,0 +1,153 @@
+"""The curvatures that invert the Hessian: all of it, or a block for each output."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from adaline_xp._types import Array, Namespace
+from adaline_xp.rule import sampling
+from adaline_xp.solvers.newton.sample import Local
+
+Preconditioner: TypeAlias = Callable[[Array], Array]
+
+#: Added to a float64 matrix of unit diagonal, so that columns which are equal have an inverse.
+RIDGE = 1e-12
+#: A float32 matrix of unit diagonal whose inverse has a larger entry has lost that direction.
+_MOST_FLOAT32_INVERSE = 1e4
+TINY, _ROUNDING = 1e-30, 1e-14
+
+
+class Curvature(NamedTuple):
+    """An approximation P to the inverse Hessian."""
+
+    #: From a gradient, `(1 + n, m)`, to P times it.
+    apply: Preconditioner
+    #: γ: how many directions the loss determines, rather than the L2 penalty.
+    determined: Callable[[], float]
+
+
+def identity(xp: Namespace, like: Array) -> Array:
+    return xp.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def hessian_among(local: Local, A: Array, outputs: Array, l2: Array) -> tuple[Array, Array]:
+    """The Hessian among some weights, scaled to a unit diagonal, and the factors that scale it.
+
+    Weight i joins column i of A to the output `outputs[i]`, and has the penalty `l2[i]`.
+    """
+    xp, (diagonal, coupling) = local.sample.xp, local.outputs
+    A = xp.astype(A, xp.float64, copy=False)
+    if diagonal.shape[1] == 1:
+        B = A * xp.sqrt(diagonal)
+        H = B.T @ B
+    else:
+        B = A * xp.take(xp.sqrt(diagonal), outputs, axis=1)
+        H = xp.where(outputs[:, None] == outputs[None, :], B.T @ B, 0.0)
+    # The first ridge covers what rounding leaves of the difference below.
+    added = l2 + _ROUNDING * xp.linalg.diagonal(H) + TINY
+    if coupling is not None:
+        B = A * xp.take(coupling, outputs, axis=1)
+        H = H - B.T @ B
+    H = H + identity(xp, H) * (added + RIDGE * xp.linalg.diagonal(H))
+    factors = xp.linalg.diagonal(H) ** -0.5
+    return H * factors * factors[:, None], factors
+
+
+def whole(local: Local, l2: Array) -> Curvature:
+    """Newton's own."""
+    xp, A = local.sample.xp, local.sample.dense
+    shape = A.shape[1], local.outputs.diagonal.shape[1]
+    number = xp.arange(shape[0] * shape[1], device=A.device)
+    columns = number // shape[1]
+    A = A if shape[1] == 1 else xp.take(A, columns, axis=1)
+    l2 = xp.take(l2[:, 0], columns)
+    H, factors = hessian_among(local, A, number % shape[1], l2)
+    levelled = local.outputs.coupling is not None
+    if levelled:  # Steps never shift all scores alike, so that direction may have any curvature.
+        least = xp.take(xp.max(xp.reshape(factors, shape), axis=1), columns)
+        shift = factors / least
+        H = H + xp.where(columns[:, None] == columns, shift[:, None] * shift, 0.0)
+    inverse = xp.linalg.inv(H) * factors * factors[:, None]
+
+    def determined() -> float:
+        """tr(P·H) of the loss's own H, less the biases."""
+        left = float(l2 @ xp.linalg.diagonal(inverse))
+        if levelled:  # That counted the shifts, which were never free.
+            left -= float(l2 @ xp.sum(inverse, axis=1)) / shape[1]
+        return float((shape[0] - 1) * (shape[1] - levelled) - left)
+
+    return Curvature(lambda G: xp.reshape(inverse @ xp.reshape(G, (-1,)), shape), determined)
+
+
+def _inverse_root(xp: Namespace, H: Array) -> Array:
+    """The inverse of each matrix's Cholesky factor, by halves: nearly all of it is products."""
+    half = H.shape[-1] // 2
+    if half < 32:
+        return xp.linalg.inv(xp.linalg.cholesky(H))
+    first = _inverse_root(xp, H[..., :half, :half])
+    below = H[..., half:, :half] @ xp.matrix_transpose(first)
+    second = _inverse_root(xp, H[..., half:, half:] - below @ xp.matrix_transpose(below))
+    root = xp.zeros_like(H)
+    root[..., :half, :half], root[..., half:, half:] = first, second
+    root[..., half:, :half] = -(second @ (below @ first))
+    return root
+
+
+def _class_hessians(local: Local, l2: Array, n_rows: int, dtype: object) -> tuple[Array, Array]:
+    """Each output's block, from about `n_rows` rows of its own, scaled as in `hessian_among`."""
+    xp, variances = local.sample.xp, local.outputs.variances()
+    A = xp.astype(local.sample.dense, dtype, copy=False)
+    width, m = A.shape[1], variances.shape[1]
+    norms = xp.vecdot(A, A) if n_rows < A.shape[0] else None
+    H = xp.empty((m, width, width), dtype=dtype, device=A.device)
+    for output in range(m):
+        rows, weight = A, variances[:, output]
+        if norms is not None:
+            chance = sampling.inclusion(xp, weight * norms, n_rows)
+            kept = sampling.drawn(xp, chance)
+            rows, weight = xp.take(A, kept, axis=0), xp.take(weight, kept) / xp.take(chance, kept)
+        B = rows * xp.astype(xp.sqrt(weight), dtype)[:, None]
+        H[output, ...] = B.T @ B
+    diagonal = xp.linalg.diagonal(H)
+    added = l2[:, 0] + (RIDGE * width**0.5 if dtype == xp.float64 else 1e-5) * diagonal + TINY
+    factors = (diagonal + added) ** -0.5
+    rounded = xp.astype(factors, dtype)
+    H *= rounded[:, None, :]
+    H *= rounded[:, :, None]
+    return xp.where(identity(xp, H) > 0, 1.0, H), factors
+
+
+def _float32_roots(local: Local, l2: Array, n_rows: int) -> tuple[Array, Array] | None:
+    xp = local.sample.xp
+    H, factors = _class_hessians(local, l2, n_rows, xp.float32)
+    with contextlib.suppress(np.linalg.LinAlgError):  # CuPy gives NaN instead.
+        roots = _inverse_root(xp, H)
+        if xp.max(xp.linalg.diagonal(roots)) < _MOST_FLOAT32_INVERSE**0.5:
+            return roots, factors
+    return None
+
+
+def blocks(local: Local, l2: Array, n_rows: int) -> Curvature:
+    """A block for each output, which leaves out only how the outputs of a softmax compete."""
+    xp = local.sample.xp
+    if found := _float32_roots(local, l2, n_rows):
+        roots, factors = found
+    else:
+        H, factors = _class_hessians(local, l2, n_rows, xp.float64)
+        roots = xp.linalg.inv(xp.linalg.cholesky(H))
+    m, width = factors.shape
+
+    def apply(G: Array) -> Array:
+        white = roots @ xp.astype(factors * G.T, roots.dtype, copy=False)[..., None]
+        return (factors * (xp.matrix_transpose(white) @ roots)[:, 0, :]).T
+
+    def determined() -> float:
+        left = xp.sum(xp.sum(roots * roots, axis=1) * factors * factors * l2[:, 0])
+        return float((width - 1 - float(left) / m) * (m - (local.outputs.coupling is not None)))
+
+    return Curvature(apply, functools.cache(determined))

@@ -1,0 +1,57 @@
+"""Chooses the strength of the default penalty: the one under which the data are most probable.
+
+The penalty is a normal prior on the weights, and the loss is taken to be quadratic around the
+present ones. At its maximum, this evidence meets MacKay's (1992) condition λ‖w‖² = γ, where
+γ = Σ h/(h + λ) counts the directions that the data determine.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from adaline_xp._types import Array, Namespace
+from adaline_xp.backends.libraries import to_host
+from adaline_xp.solvers.newton.kronecker import Diagonal
+from adaline_xp.solvers.newton.objective import dot
+
+#: The strengths that are tried, and the curvatures that are told apart, are powers of this.
+_BASE = 2**0.5
+_LOWEST, _HIGHEST = -100, 20
+_GRID = _BASE ** np.arange(_LOWEST, _HIGHEST + 1.0)
+_INVERSES = 1 / (_GRID + _GRID[:, None])
+_LOGS = np.log1p(_GRID / _GRID[:, None])
+
+
+def first_strength(diagonal: Diagonal, theta: Array, G: Array, n_observations: float) -> float:
+    """The highest evidence over all strengths. G is the gradient of the mean loss alone.
+
+    A search over all of them finds a signal that only large weights can reach, such as the
+    difference of two columns that are nearly equal. It needs the true spectrum. Without that, this
+    is the strength under which a score has a prior variance of 1.
+    """
+    h, basis = diagonal.spectrum, diagonal.basis
+    if basis is None or not basis.spans_rows:
+        variances = diagonal.xp.sum(h, axis=0)
+        variances = variances if basis is None else variances + basis.n_outside * diagonal.outside
+        return _clipped(float(diagonal.xp.mean(variances / diagonal.totals)) / n_observations)
+    weights, gradient = diagonal.along_directions(theta, G)
+    h, pull = to_host(h).ravel(), to_host(h * weights - gradient).ravel()
+    levels = np.log2(np.maximum(h, _GRID[0])) * 2 + (0.5 - _LOWEST)
+    levels = np.minimum(levels.astype(np.intp), len(_GRID) - 1)
+    counts, pulls = (np.bincount(levels, part, len(_GRID)) for part in (None, pull * pull))
+    counts[0] = pulls[0] = 0  # These directions are only rounding.
+    evidence = n_observations * (_INVERSES @ pulls) - _LOGS @ counts
+    return float(_GRID[len(_GRID) - 1 - evidence[::-1].argmax()])
+
+
+def next_strength(
+    xp: Namespace, strength: float, determined: float, theta: Array, n_observations: float
+) -> float:
+    """MacKay's update, λ ← γ/‖w‖². It closes only half the distance, so this goes further."""
+    size = strength * n_observations * dot(xp, theta[1:, :], theta[1:, :])
+    ratio = determined / size if size > 0 and determined > 0 else 1.0
+    return _clipped(strength * min(max(ratio**1.4, 0.1), 10))
+
+
+def _clipped(strength: float) -> float:
+    return float(min(max(strength, _GRID[0]), _GRID[-1]))

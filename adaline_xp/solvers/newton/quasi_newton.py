@@ -1,0 +1,202 @@
+"""For smooth objectives: L-BFGS, started from a curvature that is measured now and then."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from adaline_xp.solvers.driver import Report
+from adaline_xp.solvers.newton import evidence, outliers
+from adaline_xp.solvers.newton.base import Iterate, Newton
+from adaline_xp.solvers.newton.estimate import Estimate
+from adaline_xp.solvers.newton.lbfgs import History
+from adaline_xp.solvers.newton.line_search import Step
+from adaline_xp.solvers.newton.objective import Point, dot
+from adaline_xp.solvers.newton.schedule import NEEDED_PASSES, Form, earned_passes
+
+#: By how much the true gap may exceed the decrease that each form predicts.
+_CAUTION = {Form.WHOLE: 10, Form.BLOCKS: 8, Form.KRONECKER: 30, Form.DIAGONAL: 1000}
+#: A strength has settled when it would move by less than this ratio, or has moved this many times.
+_SETTLED, _MOST_MOVES = 1.25, 20
+#: Without a penalty, classes that separate have no optimum. This share of the null cost is none.
+_NO_COST = 1e-6
+
+
+@dataclass(kw_only=True)
+class Search(Iterate):
+    estimate: Estimate
+    history: History
+    #: While the penalty's strength is being chosen: how many more times it may move, and by what
+    #: ratio it has moved since the curvature last took it in.
+    moves_left: int = 0
+    drift: float = 1.0
+
+    @property
+    def fresh(self) -> bool:
+        return self.estimate.iteration == self.iteration
+
+
+class QuasiNewton(Newton):
+    def _estimate(
+        self, point: Point, iteration: int, passes: float, last: Estimate | None, spectral: bool
+    ) -> Estimate:
+        prepared, passes = self.prepared, max(passes, earned_passes(self.objective.n_passes - 1))
+        return Estimate(
+            self.objective,
+            prepared.sampler,
+            prepared.size,
+            point.theta,
+            iteration,
+            passes,
+            last,
+            spectral,
+        )
+
+    def init(self) -> Search:
+        point, chooses = self.first_point(), self.runs[0].chooses_strength
+        passes = self.prepared.size.passes_for_evidence() if chooses else 0.0
+        estimate = self._estimate(point, 0, passes, None, chooses)
+        state = Search(point, estimate=estimate, history=History(self.xp, point.theta))
+        if chooses:
+            assert estimate.diagonal is not None
+            state.moves_left = _MOST_MOVES
+            found = evidence.first_strength(
+                estimate.diagonal, point.theta, point.gradient, self._n_observations
+            )
+            self._set_strength(state, found)
+        return state
+
+    @property
+    def _n_observations(self) -> float:
+        return self.prepared.problem.n_observations / (self.runs[0].loss.dispersion or 1)
+
+    def _measure(self, state: Search, passes: float = 0.0) -> Step:
+        state.estimate = self._estimate(state.point, state.iteration, passes, state.estimate, False)
+        state.history.clear()
+        state.drift = 1.0
+        return self._direction(state)
+
+    def _direction(self, state: Search) -> Step:
+        xp, G, estimate = self.xp, state.point.gradient, state.estimate
+        direction = xp.astype(state.history.apply(estimate.curvature.apply, G), G.dtype, copy=False)
+        if estimate.local.outputs.coupling is not None:
+            # A shift of all of a softmax's scores changes nothing.
+            direction -= direction @ xp.full((G.shape[1], 1), 1 / G.shape[1], device=G.device)
+        slope = dot(xp, G, direction)
+        # A direction that rounding has turned uphill says nothing of the gap.
+        return Step(direction, slope, slope / 2 if slope >= -self.noise(state.point) else math.inf)
+
+    def _set_strength(self, state: Search, strength: float) -> None:
+        if not state.estimate.penalty_changed():
+            state.drift *= strength / self.alpha
+        self.alpha, state.point = strength, self.objective.set_l2(strength, state.point)
+        state.history.clear()
+        state.values.clear()
+
+    def _revise_strength(self, state: Search, step: Step) -> Step:
+        """Move the strength towards MacKay's, once the weights say enough about it."""
+        near = step.predicted <= 0.01 * state.point.value
+        newton = state.estimate.form is Form.WHOLE and state.fresh
+        if not (near or newton):
+            return step
+        theta, determined = (
+            state.point.theta - step.direction,
+            state.estimate.curvature.determined(),
+        )
+        found = evidence.next_strength(self.xp, self.alpha, determined, theta, self._n_observations)
+        state.moves_left -= 1
+        if not 1 / _SETTLED < found / self.alpha < _SETTLED:
+            self._set_strength(state, found)
+            return (
+                self._direction(state)
+                if newton or 1 / 4 < state.drift < 4
+                else self._measure(state)
+            )
+        if near and state.iteration and not state.estimate.iteration:
+            return self._measure(state)  # The curvature of the cold start overstates γ.
+        state.moves_left *= not near
+        return step
+
+    def _certified(self, state: Search, step: Step) -> bool:
+        """With L2, a convex objective lies within ‖g‖²/2λ of its optimum."""
+        objective, G = self.objective, state.point.gradient[1:, :]
+        if not objective.has_l2 or objective.loss.saturates:
+            return False
+        bound = float(self.xp.vecdot(G, G) @ (1 / (objective.l2[1:, 0] + 1e-300))) / 2
+        # That leaves out the biases, which are free.
+        caution = 10 if state.estimate.form >= Form.BLOCKS else 1.5
+        return bound + caution * step.predicted <= self.allowed_gap(state.point)
+
+    def _looks_converged(self, state: Search, step: Step) -> bool:
+        form, gap = state.estimate.form, self.allowed_gap(state.point)
+        if _CAUTION[form] * self.caution * step.predicted <= gap:
+            if form >= Form.BLOCKS and state.fresh:
+                return True
+            if self.recent_gain(state, 1 + state.iteration // 16) <= gap:
+                return True
+        return self.at_rounding_level(state, step)
+
+    def _is_optimal(self, state: Search, step: Step) -> bool:
+        point, estimate, gap = state.point, state.estimate, self.allowed_gap(state.point)
+        if state.moves_left or step.predicted > max(gap, self.noise(point)):
+            return False
+        if self._certified(state, step):
+            return True
+        if not self._looks_converged(state, step):
+            return False
+        if not estimate.sees_every_direction and self.prepared.size.can_see_all(NEEDED_PASSES):
+            return self._is_optimal(state, self._measure(state, NEEDED_PASSES))
+        if outliers.hide_progress(
+            self.objective, estimate.local.sample, point, point.gradient, step, gap
+        ):
+            estimate.doubted = True
+            return False
+        return True
+
+    def _next_step(self, state: Search) -> Step | None:
+        """None at the optimum."""
+        estimate, gap = state.estimate, self.allowed_gap(state.point)
+        overdue = state.iteration - estimate.expires
+        if estimate.doubted or estimate.misleads(state.iteration):
+            step = self._measure(state)
+        elif overdue < 0:
+            step = self._direction(state)
+        elif state.moves_left or state.predictions[-1] > 30 * gap or overdue > 3:
+            step = self._measure(state)
+        else:  # A fit that is about to end has no use for a new curvature.
+            step = self._direction(state)
+            if self._is_optimal(state, step):
+                return None
+            lasting = estimate.expires - estimate.iteration > 1 and estimate is state.estimate
+            if lasting and step.predicted <= gap / 2:
+                return step
+            step = self._measure(state)
+        if state.moves_left:
+            step = self._revise_strength(state, step)
+        estimate = state.estimate
+        if self._is_optimal(state, step):
+            return None
+        return step if estimate is state.estimate else self._direction(state)
+
+    def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
+        no_cost = min(_NO_COST, self.tol or self.eps**2) * self.prepared.null_cost
+        if not self.objective.has_l2 and state.point.value <= no_cost:
+            return state, self.report(state.point, converged=True)
+        step, point = self._next_step(state), state.point
+        if step is None or (
+            self.stagnant(state)
+            and step.predicted <= max(self.allowed_gap(point), self.noise(point))
+        ):
+            return state, self.report(point, converged=True)
+        found = self.search(point, step, state.fresh and state.estimate.form is Form.WHOLE)
+        if found is None and not state.fresh:
+            found = self.search(point, step := self._measure(state), False)
+        if found is None and not state.moves_left:
+            close = step.predicted <= max(self.allowed_gap(point), self.noise(point))
+            return state, self.report(
+                point, converged=close and math.isfinite(point.value), stalled=True
+            )
+        state.advance(found := found or point, step)
+        if state.estimate.expires - state.estimate.iteration > 1:
+            state.history.add(found.theta - point.theta, found.gradient - point.gradient)
+        return state, self.report(point)

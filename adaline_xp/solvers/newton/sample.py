@@ -1,0 +1,144 @@
+"""The rows on which curvature is measured: all of them, or some drawn by how much they add."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from adaline_xp._types import Array, Namespace
+from adaline_xp.backends.libraries import is_sparse, to_host
+from adaline_xp.backends.rows import Importance
+from adaline_xp.rule.gradient import Block, uncentred
+from adaline_xp.rule.losses import LEAST_SQUARES, HessianFunction, OutputHessian
+from adaline_xp.solvers.newton.objective import Objective, Scaling
+
+#: A sample of more elements is float32, in which products take half the time.
+_MOST_FLOAT64 = 1 << 17
+#: Keeps each curvature positive where every unit has saturated.
+_LEAST_CURVATURE = 1e-30
+
+
+@dataclass(frozen=True)
+class Sample:
+    xp: Namespace
+    #: `(rows, 1 + n)` in the solver's coordinates: dense, or a SciPy matrix.
+    A: Array
+    Y: Array
+    #: What each row stands for, as a share of the sample weight of all the data.
+    weight: Array
+
+    def scores(self, theta: Array) -> Array:
+        theta = self.rounded(theta)
+        # Dense scores lie output by output, which makes the sums along a row quick.
+        return self.A @ theta if self.sparse else (theta.T @ self.A.T).T
+
+    @functools.cached_property
+    def sparse(self) -> bool:
+        return is_sparse(self.A)
+
+    @functools.cached_property
+    def dense(self) -> Array:
+        return self.A.toarray() if self.sparse else self.A
+
+    @functools.cached_property
+    def squares(self) -> Array:
+        return self.A * self.A
+
+    def columns(self, positions: Array) -> Array:
+        if self.sparse:
+            return self._by_column[:, positions]
+        return self.xp.take(self.A, positions, axis=1)
+
+    @functools.cached_property
+    def _by_column(self) -> Any:
+        return self.A.tocsc()
+
+    def rounded(self, array: Array) -> Array:
+        return self.xp.astype(array, self.Y.dtype, copy=False)
+
+
+class Local(NamedTuple):
+    """A sample at some weights. The Hessian of the loss is Σ over its rows of `outputs` ⊗ aaᵀ."""
+
+    sample: Sample
+    #: With the rows' weights.
+    outputs: OutputHessian
+
+
+def localise(sample: Sample, hessian: HessianFunction, theta: Array) -> Local:
+    xp, weight = sample.xp, sample.weight[:, None]
+    # Always float64: a saturated softmax's curvature is a difference of numbers near 1.
+    z = xp.astype(sample.scores(theta), xp.float64, copy=False)
+    diagonal, coupling = hessian(xp, z, xp.astype(sample.Y, z.dtype, copy=False))
+    coupling = None if coupling is None else coupling * xp.sqrt(weight)
+    return Local(sample, OutputHessian(diagonal * weight + _LEAST_CURVATURE, coupling))
+
+
+def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
+    targets = xp.full_like(z[:, :1], 1)
+    return xp.sum(hessian(xp, z, targets).variances(), axis=1)
+
+
+def _sparse_design(X: Any, scaling: Scaling, dtype: Any) -> Any:
+    n_rows, n = X.shape
+    if scaling.centre is not None:
+        ones = scipy.sparse.csr_array(np.ones((n_rows, 1)))
+        X = X - ones @ scipy.sparse.csr_array(scaling.centre[None, :])
+    values = np.insert(X.data * scaling.scale[1:][X.indices], X.indptr[:-1], scaling.scale[0])
+    columns = np.insert(X.indices + 1, X.indptr[:-1], 0)
+    starts = X.indptr + np.arange(n_rows + 1, dtype=X.indptr.dtype)
+    return scipy.sparse.csr_array((values.astype(dtype), columns, starts), (n_rows, 1 + n))
+
+
+def _in_coordinates(objective: Objective, block: Block, float64: bool) -> Sample:
+    xp, (X, Y, weight), (centre, scale) = objective.xp, block, objective.scaling
+    n_rows, n = X.shape
+    dtype = xp.float64 if float64 or n_rows * (n + Y.shape[1]) <= _MOST_FLOAT64 else xp.float32
+    if is_sparse(X):
+        A, Y = _sparse_design(X, objective.scaling, dtype), xp.astype(Y, dtype, copy=False)
+    else:
+        targets, Y = Y, xp.empty(Y.shape[::-1], dtype=dtype, device=objective.device).T
+        Y[...] = xp.astype(targets, dtype, copy=False)
+        A = xp.empty((n_rows, 1 + n), dtype=dtype, device=objective.device)
+        A[:, 0] = float(scale[0])
+        shift = 0.0 if centre is None else objective.array(centre)
+        factors = objective.array(scale[1:].astype(objective.rows.dtype_for(scale)))
+        size = max(1, objective.rows.block_elements // n)
+        for start in range(0, n_rows, size):
+            at = slice(start, min(start + size, n_rows))
+            A[at, 1:] = xp.astype((X[at, :] - shift) * factors, dtype, copy=False)
+    assert weight is not None
+    share = xp.astype(weight, xp.float64) / objective.total_weight
+    return Sample(xp, A, Y, share)
+
+
+class Sampler:
+    """Draws the samples of one set of rows. One that holds them all is made only once."""
+
+    def __init__(self) -> None:
+        self._complete: Sample | None = None
+
+    def complete(self, objective: Objective, float64: bool = False) -> Sample:
+        if self._complete is None:
+            block = objective.rows.draw(None, objective.rows.n_rows)
+            self._complete = _in_coordinates(objective, block, float64)
+        return self._complete
+
+    def at(self, objective: Objective, theta: Array, size: int) -> Local:
+        """About `size` rows, drawn by their curvature at theta and by their length."""
+        hessian = objective.loss.hessian
+        assert hessian is not None
+        if self._complete is not None or size >= objective.rows.n_rows:
+            return localise(self.complete(objective), hessian, theta)
+        centre, W = objective.scaling.centre, to_host(objective.weights(theta))
+        W = W if centre is None else uncentred(np, W, centre)
+        varies = objective.loss is not LEAST_SQUARES and W[:, 1:].any()
+        importance = Importance(
+            *objective.scaling, W if varies else None, _total_curvature, {"hessian": hessian}
+        )
+        sample = _in_coordinates(objective, objective.rows.draw(importance, size), False)
+        return localise(sample, hessian, theta)
