@@ -2,7 +2,7 @@
 
 import os
 
-from adaline_xp import datasets, plot
+from adaline_xp import datasets, functional, plot
 from adaline_xp.errors import BackendError, DivergenceError, KernelWarning
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.classifier import AdalineClassifier
@@ -21,6 +21,7 @@ __all__ = [
     "LMSFilter",
     "SweepResult",
     "datasets",
+    "functional",
     "load",
     "plot",
     "sweep",

@@ -14,8 +14,9 @@ from typing import Any
 from tqdm import tqdm
 
 import adaline_xp
-from adaline_xp.backends import BACKENDS, load
-from adaline_xp.measuring import machine, report
+from adaline_xp import machine
+from adaline_xp.data.placement import BACKENDS, load
+from adaline_xp.measuring import report
 from adaline_xp.measuring.throughput import SHAPES, Shape, Timing, compare, largest_cost_gap
 
 _SIZES = {
@@ -76,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _info(_: argparse.Namespace) -> None:
-    working, broken = machine.survey_backends()
+    working, broken = machine.find_backends()
     for name in BACKENDS:
         devices = "; ".join(working.get(name, ()))
         print(f"{name:6}", f"works: {devices}" if devices else f"unavailable: {broken[name]}")
@@ -90,7 +91,7 @@ def _backends(options: argparse.Namespace, *outputs: Path | None) -> list[str]:
             raise ValueError(f"{path} cannot be written.")
     for name in options.backend or ():
         load(name).devices()
-    return list(dict.fromkeys(options.backend or machine.survey_backends()[0]))
+    return list(dict.fromkeys(options.backend or machine.find_backends()[0]))
 
 
 def _shape(options: argparse.Namespace, elements: int) -> Shape:

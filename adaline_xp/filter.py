@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from adaline_xp import settings
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import BACKENDS, load
-from adaline_xp.backends.libraries import library_of, to_host
+from adaline_xp.data.libraries import library_of, to_host
+from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.errors import DivergenceError
 from adaline_xp.inputs import arrays
-from adaline_xp.training import diagnosis, settings
-from adaline_xp.training.filtering import adapt
+from adaline_xp.solvers import diagnosis
+from adaline_xp.solvers.filtering import adapt
 
 
 def _signal(value: Any, name: str) -> Array:
@@ -32,9 +33,20 @@ class LMSFilter:
     """An adaptive FIR filter, for noise cancelling and system identification.
 
     For each sample, with u the last `n_taps` values of x: the output is w·u, the error is d − w·u,
-    and w ← w + eta·error·u (Widrow and Hoff, 1960). `normalized` divides the step by eps + ‖u‖²,
-    which makes any `eta` below 2 stable. `coef_` is w, newest tap first.
+    and w ← w + eta·error·u (Widrow and Hoff, 1960). `coef_` is w, newest tap first.
 
+    Parameters
+    ----------
+    n_taps : int
+    eta : float
+        The step. It may be changed between calls, and 0 freezes the filter.
+    normalized : bool, default=False
+        Whether to divide the step by eps + ‖u‖², which makes any `eta` below 2 stable.
+    eps : float, default=1e-3
+    backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
+
+    Examples
+    --------
     >>> x = np.random.default_rng(0).normal(size=2000)
     >>> echo = LMSFilter(3, eta=0.05)
     >>> output, error = echo.process(x, np.convolve(x, [0.5, -0.25, 0.125])[:2000])

@@ -18,12 +18,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from adaline_xp._types import Host
-from adaline_xp.backends.libraries import is_sparse, to_host
+from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.inputs import arrays, labels
+from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import scores
-from adaline_xp.training.settings import choice
-from adaline_xp.training.start import Start, cold_start
+from adaline_xp.settings import choice
+from adaline_xp.solvers.start import Start, cold_start
 
 _POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
 
@@ -162,8 +164,9 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     mesh = np.meshgrid(*(_around(along, 0.4, 60) for along in steps.T))
     W = np.zeros((mesh[0].size, 1, free.stop))
     W[:, 0, free] = np.stack(mesh, axis=-1).reshape(-1, 2)
-    with problem.rows.active():
-        cost = problem.rows.gradient(settings.loss, W, None)[1].reshape(mesh[0].shape)
+    with problem.data.active():
+        kernel = kernel_for(problem.data, Job(settings.loss, n_models=len(W), algorithm="plain"))
+        cost = kernel.value_and_grad(W)[0].reshape(mesh[0].shape)
     levels = np.unique(np.quantile(cost, np.linspace(0, 1, 16) ** 1.5))
     filled = ax.contourf(
         *mesh, cost, levels, colors=[str(0.35 + 0.6 * at / 15) for at in range(15)]

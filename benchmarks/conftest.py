@@ -8,10 +8,10 @@ import warnings
 
 import pytest
 
-from adaline_xp.backends import BACKENDS
+from adaline_xp.data.placement import BACKENDS
+from adaline_xp.machine import find_backends
 from adaline_xp.measuring import report
 from adaline_xp.measuring.ceilings import seconds
-from adaline_xp.measuring.machine import survey_backends
 from adaline_xp.measuring.throughput import OURS
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -22,7 +22,7 @@ _ROUND_SECONDS = 0.05
 
 @pytest.fixture(scope="module", params=BACKENDS)
 def backend(request):
-    working, broken = survey_backends()
+    working, broken = find_backends()
     if request.param not in working:
         pytest.skip(broken[request.param])
     return request.param
@@ -79,5 +79,5 @@ def pytest_terminal_summary(terminalreporter):
         for who, (time, fair, remark) in sorted(entries.items(), key=lambda entry: entry[1][0]):
             ratio = "" if time == ours else f"{time / ours:.2f}×" if fair else "(less accurate)"
             lines.append([case, who, remark, f"{time * 1e3:.4g}", ratio])
-    terminalreporter.write_line(report.aligned(lines, 3))
-    terminalreporter.write_line(report.hardware_lines(list(survey_backends()[0])))
+    terminalreporter.write_line(report.format_table(lines, 3))
+    terminalreporter.write_line(report.hardware_lines(list(find_backends()[0])))

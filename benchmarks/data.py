@@ -11,8 +11,8 @@ from sklearn import datasets
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
 
-from adaline_xp.backends import load
-from adaline_xp.backends.libraries import library_of
+from adaline_xp.data.libraries import library_of
+from adaline_xp.data.placement import load
 from adaline_xp.datasets import make_multiclass
 
 #: Where Debian's packages dataset-fashion-mnist and fortunes put their files.

@@ -7,7 +7,7 @@ import pytest
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
-from adaline_xp.measuring.machine import survey_backends
+from adaline_xp.machine import find_backends
 from adaline_xp.measuring.throughput import OURS
 from benchmarks import data, peers
 from benchmarks.peers import GAP, Task
@@ -101,7 +101,7 @@ def test_on_a_cpu(race, case, who):
 @pytest.mark.parametrize("who", [OURS, "PyTorch L-BFGS"])
 @pytest.mark.parametrize("case", ["fashion", "shifted_fashion", "relu_features"])
 def test_on_a_gpu(race, case, who):
-    if "cupy" not in survey_backends()[0]:
+    if "cupy" not in find_backends()[0]:
         pytest.skip("needs a GPU")
     task = Task(*getattr(data, case)(), "l2", 1e-4)
     goal = _goal(task, "cupy")

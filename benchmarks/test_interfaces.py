@@ -11,7 +11,7 @@ import scipy.sparse
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 from adaline_xp import AdalineClassifier, sweep
-from adaline_xp.measuring.machine import on_gpu
+from adaline_xp.machine import on_gpu
 from adaline_xp.measuring.throughput import OURS
 from benchmarks.data import multiclass, on, waited
 

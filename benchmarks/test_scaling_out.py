@@ -7,14 +7,14 @@ import pytest
 from sklearn.linear_model import SGDClassifier
 
 from adaline_xp import AdalineClassifier
-from adaline_xp.measuring.machine import survey_backends
+from adaline_xp.machine import find_backends
 from adaline_xp.measuring.throughput import OURS
 from benchmarks.data import multiclass, waited
 
 
 @pytest.fixture
 def cupy():
-    if "cupy" not in survey_backends()[0]:
+    if "cupy" not in find_backends()[0]:
         pytest.skip("needs a GPU")
     return __import__("cupy")
 

@@ -122,7 +122,7 @@ def test_iris(race, backend, who):
 def _scan_over_batches(X, Y, W, b):
     import jax
 
-    from adaline_xp.backends.xla.programs import full_precision
+    from adaline_xp.data.xla_programs import full_precision
 
     def body(weights, batch):
         W, b, cost = peers.step(jax.numpy, *batch, *weights, 1e-4)

@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-from adaline_xp.backends.cpu.rows import NumpyRows
+from adaline_xp.dispatch import build, choose
 from tests.libraries import NAMES, Library, why_missing
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -22,6 +22,12 @@ def pytest_addoption(parser):
         choices=NAMES,
         help="fail, not skip, if this backend is missing",
     )
+
+
+def pytest_configure(config):
+    """Workers share the cores. With all of them each, BLAS's threads spin against one another."""
+    if n_workers := len(config.getoption("tx", None) or ()):
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // n_workers)))
 
 
 def _available(request, name):
@@ -54,7 +60,14 @@ def jax(request):
     return __import__("jax")
 
 
+@pytest.fixture(autouse=True)
+def _no_work_so_far():
+    """Which kernel a test gets must not depend on the tests before it."""
+    build._spent.clear()
+
+
 @pytest.fixture
 def always_compiled(monkeypatch):
-    """Small fits take the Numba loops too."""
-    monkeypatch.setattr(NumpyRows, "worth_compiling", lambda self, job: True)
+    """Small jobs take the Numba loops too."""
+    for name in ("_LOADING_SECONDS", "_LEAST_SECONDS", "_NEWTON_SECONDS"):
+        monkeypatch.setattr(choose, name, 0)

@@ -7,7 +7,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle, interpreter_builder
 
-from adaline_xp.backends.gpu import compiler
+from adaline_xp.kernels.triton import compiler
 
 
 def _splat(kind, scalar):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adaline_xp import BackendError
-from adaline_xp.backends import load
-from adaline_xp.backends.libraries import library_of, to_host
+from adaline_xp.data.libraries import library_of, to_host
+from adaline_xp.data.placement import load
 
 NAMES = ("numpy", "strict", "jax", "cupy")
 

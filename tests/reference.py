@@ -89,12 +89,12 @@ def weights_of(model):
     return np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
 
 
-def assert_same_costs(costs, expected, dtype, idle_cost=0.0):
+def assert_same_costs(costs, expected, dtype, null_cost=0.0):
     """The bound that docs/backends.md gives."""
     eps = float(np.finfo(dtype).eps)
     relative = 1e-12 if eps < 1e-10 else 1e-5 if len(expected) <= 100 else 1e-4
     bound = relative * expected + 10 * eps * (
-        expected + np.sqrt(expected * idle_cost) + eps * idle_cost
+        expected + np.sqrt(expected * null_cost) + eps * null_cost
     )
     assert costs.dtype == np.float64
     assert costs.shape == expected.shape
@@ -102,8 +102,8 @@ def assert_same_costs(costs, expected, dtype, idle_cost=0.0):
 
 
 def assert_follows_the_rule(model, X, y, weight=None):
-    W, costs, idle_cost = plain_fit(model, X, y, weight)
-    assert_same_costs(model.cost_, costs, model.coef_.dtype, idle_cost)
+    W, costs, null_cost = plain_fit(model, X, y, weight)
+    assert_same_costs(model.cost_, costs, model.coef_.dtype, null_cost)
     tolerance = 1e-10 if model.coef_.dtype == np.float64 else 3e-5
     np.testing.assert_allclose(weights_of(model), W, rtol=0, atol=tolerance * np.abs(W).max())
 

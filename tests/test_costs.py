@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, KernelWarning
-from adaline_xp.backends import blocks
-from adaline_xp.backends.cpu.rows import NumpyRows
-from adaline_xp.backends.rows import Rows
+from adaline_xp.data.device import HOST, Device
+from adaline_xp.machine import on_gpu
 from tests.reference import LOSSES, assert_follows_the_rule, clouds, huber, lines
 
 DTYPES = ["float32", "float64"]
@@ -69,7 +68,7 @@ def test_every_training_mode_with_weights(library, always_compiled, mode):
 
 
 @pytest.mark.parametrize("shape", [(9000, 70, 3), (2100, 200, 40)], ids=str)
-def test_large_batches(backend, shape):
+def test_large_batches(backend, always_compiled, shape):
     X, y = clouds(*shape, "float32")
     model = AdalineClassifier(
         eta=1e-3, n_iter=3, batch_size=shape[0] // 2 - 7, backend=backend.name
@@ -77,7 +76,7 @@ def test_large_batches(backend, shape):
     assert_follows_the_rule(model.fit(X, y), X, y)
 
 
-def test_many_small_updates(backend):
+def test_many_small_updates(backend, always_compiled):
     X, y = clouds(3001, 200, 10, "float32")
     model = AdalineClassifier(eta=1e-3, n_iter=2, batch_size=24, backend=backend.name)
     assert_follows_the_rule(model.fit(X, y), X, y)
@@ -85,7 +84,7 @@ def test_many_small_updates(backend):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("algorithm", ["auto", "plain"])
-def test_a_million_float32_rows(backend, algorithm, n_classes):
+def test_a_million_float32_rows(backend, always_compiled, algorithm, n_classes):
     X, y = clouds(1_000_000, 3, n_classes, "float32")
     model = AdalineClassifier(eta=2e-6, n_iter=3, backend=backend.name, algorithm=algorithm)
     assert_follows_the_rule(model.fit(X, y), X, y)
@@ -99,11 +98,15 @@ def test_a_million_float32_rows(backend, algorithm, n_classes):
 )
 def test_any_shape_and_batch_on_the_cpu_loops(shape, **options):
     X, y = clouds(*shape)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(NumpyRows, "worth_compiling", lambda self, job: True)
-        model = AdalineClassifier(eta=0.01, n_iter=2, **options).fit(X, y)
+    model = AdalineClassifier(eta=0.01, n_iter=2, algorithm="fused", **options).fit(X, y)
     assert model.algorithm_ == "fused"
     assert_follows_the_rule(model, X, y)
+
+
+def test_over_a_million_weights(backend, always_compiled):
+    X, y = clouds(210, 5300, 200, "float32")
+    model = AdalineClassifier(activation="softmax", eta=1e-4, n_iter=2, backend=backend.name)
+    assert_follows_the_rule(model.fit(X, y), X, y)
 
 
 def test_a_users_loss(library, always_compiled):
@@ -161,15 +164,14 @@ def test_the_factor_is_not_built_for_a_few_epochs_or_when_forbidden():
     "options", [{}, {"penalty": "l2", "alpha": 0.1, "schedule": "invscaling", "shuffle": False}]
 )
 def test_the_block_form(library, monkeypatch, dtype, options):
-    def run(rows, job, state, steps, centre, stretch):
-        assert blocks.suits(rows, job, steps, stretch)
-        rows.algorithm, rows.block_elements = "block", 2000
-        return blocks.run(rows, job, state, steps, centre, stretch)
-
-    monkeypatch.setattr(Rows, "run", run)
-    monkeypatch.setattr("adaline_xp.backends.xla.rows.JaxRows.run", run)
-    (X, Y), weight = lines(333, 5, 2, dtype), np.arange(333) % 3
-    model = AdalineRegressor(eta=0.02, n_iter=2, batch_size=1, algorithm="plain", **options)
+    """Dispatch gives it to a GPU, which the libraries without one here claim to be."""
+    if library.name == "jax" and not on_gpu("jax"):
+        pytest.skip("JAX runs the block form only on a GPU, through CuPy")
+    for device in (Device, HOST):
+        monkeypatch.setattr(device, "platform", "cuda")
+        monkeypatch.setattr(device, "block_elements", 50_000)
+    (X, Y), weight = lines(9001, 5, 2, dtype), np.arange(9001) % 3
+    model = AdalineRegressor(eta=0.002, n_iter=1 + (dtype == "float64"), batch_size=1, **options)
     assert model.fit(library.put(X), library.put(Y), weight).algorithm_ == "block"
     assert_follows_the_rule(model, X, Y, weight)
 
@@ -177,7 +179,7 @@ def test_the_block_form(library, monkeypatch, dtype, options):
 @pytest.mark.parametrize(
     "options", [{"eta": 1e-4, "n_iter": 5}, {"eta": 0.01, "n_iter": 2, "batch_size": 50}, {}]
 )
-def test_the_same_call_gives_the_same_bits(backend, options):
+def test_the_same_call_gives_the_same_bits(backend, always_compiled, options):
     X, y = clouds(30_000, 40, 4, "float32")
     first, second = (AdalineClassifier(backend=backend.name, **options).fit(X, y) for _ in range(2))
     np.testing.assert_array_equal(first.coef_, second.coef_)

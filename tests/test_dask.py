@@ -55,7 +55,7 @@ def test_nan_in_a_chunk(scheduler):
         )
 
 
-def test_chunks_run_on_a_named_backend(backend):
+def test_chunks_run_on_a_named_backend(backend, always_compiled):
     model = AdalineClassifier(eta=1e-3, n_iter=3, backend=backend.name).fit(
         da.from_array(X, (100, 5)), y
     )
@@ -108,19 +108,19 @@ def test_a_worker_dies_in_mid_fit(monkeypatch):
     import os
     import signal
 
-    from adaline_xp.backends.dask import DaskRows
+    from adaline_xp.data.dask import DaskDataset
 
-    gradient, calls = DaskRows.gradient, []
+    map_parts, calls = DaskDataset.map_parts, []
 
-    def gradient_after_a_death(rows, *arguments):
+    def after_a_death(data, task):
         calls.append(1)
         if len(calls) == 3:
-            holder = client.who_has(rows.columns[0][:1]).popitem()[1][0]
+            holder = client.who_has(data.columns[0][:1]).popitem()[1][0]
             os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
-        return gradient(rows, *arguments)
+        return map_parts(data, task)
 
-    monkeypatch.setattr(DaskRows, "gradient", gradient_after_a_death)
+    monkeypatch.setattr(DaskDataset, "map_parts", after_a_death)
     with local_cluster() as cluster, cluster.get_client() as client:
         model = AdalineClassifier(eta=1e-3, n_iter=6).fit(da.from_array(X, (50, 5)) * 1, y)
-    assert len(calls) == 6
+    assert len(calls) >= 6
     assert_follows_the_rule(model, X, y)

@@ -2,12 +2,13 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 
 import pytest
 
-from adaline_xp import AdalineClassifier
+from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
 from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,11 +54,25 @@ def test_an_example(path, capsys):
 
 
 @pytest.mark.parametrize(
-    "name", ["datasets", "estimators.classifier", "estimators.regressor", "filter", "studies.sweep"]
+    "name",
+    [
+        "datasets",
+        "estimators.classifier",
+        "estimators.regressor",
+        "filter",
+        "functional",
+        "studies.sweep",
+    ],
 )
 def test_a_docstring(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"adaline_xp.{name}"))
     assert attempted > 0 == failed
+
+
+@pytest.mark.parametrize("kind", [AdalineClassifier, AdalineRegressor, LMSFilter, sweep])
+def test_a_docstring_lists_every_parameter(kind):
+    listed = " ".join(re.findall(r"^ *([\w, ]+) : ", kind.__doc__, re.M)).replace(",", "").split()
+    assert set(inspect.signature(kind).parameters) <= set(listed)
 
 
 def test_links_lead_somewhere():

@@ -150,10 +150,10 @@ def test_a_loss_of_the_wrong_shape(library, always_compiled, loss):
         AdalineRegressor(eta=0.01, loss=loss).fit(library.put(X), X)
 
 
-@pytest.mark.parametrize(("name", "module"), [("cupy", "gpu.placement"), ("jax", "xla.placement")])
+@pytest.mark.parametrize(("name", "module"), [("cupy", "cuda"), ("jax", "xla")])
 def test_a_missing_backend_names_its_install_command(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, f"adaline_xp.backends.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"adaline_xp.data.{module}", raising=False)
     with pytest.raises(BackendError, match="pip install"):
         AdalineClassifier(backend=name).fit(X, y)
 

@@ -15,8 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.backends.rows import Rows
-from adaline_xp.training.batches import Batches
+from adaline_xp.solvers.batches import Batches
 from tests.processes import run_python
 from tests.reference import clouds, weights_of
 
@@ -37,7 +36,7 @@ def test_grid_search_in_two_processes():
     assert_array_equal(one.cv_results_["mean_test_score"], two.cv_results_["mean_test_score"])
 
 
-def test_fits_from_several_threads(backend):
+def test_fits_from_several_threads(backend, always_compiled):
     data, labels = clouds(20_000, 30, 3)
 
     def fit(eta):
@@ -117,9 +116,9 @@ def test_verbose_shows_the_cost(capsys):
 
 def test_blocks_of_any_size_give_the_same_model(library, monkeypatch):
     whole = AdalineClassifier(algorithm="plain").fit(X, y)
-    monkeypatch.setattr(Rows, "block_rows", lambda *_: 16)
-    monkeypatch.setattr("adaline_xp.backends.cpu.rows.NumpyRows.block_rows", lambda *_: 16)
-    monkeypatch.setattr("adaline_xp.backends.xla.rows.JaxRows.block_rows", lambda *_: 16)
+    monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
+    monkeypatch.setattr("adaline_xp.data.dense.DenseDataset.block_rows", lambda *_: 16)
+    monkeypatch.setattr("adaline_xp.data.sharded.ShardedDataset.block_rows", lambda *_: 16)
     cut = clone(whole).fit(library.put(X), y)
     assert_allclose(cut.cost_[:10], whole.cost_[:10], rtol=1e-11)
     assert_allclose(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from adaline_xp import DivergenceError, LMSFilter
-from adaline_xp.training import filtering
+from adaline_xp.solvers import filtering
 from tests.test_inputs import peak_bytes
 
 x = np.random.default_rng(0).normal(size=300)

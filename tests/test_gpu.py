@@ -139,7 +139,7 @@ def test_too_little_memory(cupy, small_gpu):
 
 @pytest.mark.parametrize("fault", ["no Triton", "no build", "wrong result"])
 def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
-    from adaline_xp.backends.gpu import device, fused
+    from adaline_xp.kernels.triton import device, fused
 
     monkeypatch.setattr(fused, "_checked", set())
     if fault == "no Triton":
@@ -151,7 +151,7 @@ def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
     X, y = clouds(2000, 20, 3)
     with pytest.warns(
         KernelWarning,
-        match={"no Triton": "Triton", "no build": "division", "wrong result": "off by"}[fault],
+        match={"no Triton": "triton", "no build": "division", "wrong result": "off by"}[fault],
     ):
         model = AdalineClassifier(eta=1e-4, n_iter=4, backend="cupy").fit(X, y)
     assert (model.backend_, model.algorithm_) == ("cupy", "plain")

@@ -10,10 +10,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.backends.libraries import library_of, to_host
+from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.datasets import make_multiclass
 from tests.reference import assert_follows_the_rule, clouds, lines, weights_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:JAX has no fast sparse")
 X, y = clouds(60, 4, 3)
 WHOLE = np.round(np.abs(X) * 3)
 
@@ -165,12 +166,17 @@ def test_balanced_classes_are_sample_weights(library):
     ],
     ids=str,
 )
-def test_sparse_equals_dense(backend, options):
+def test_sparse_equals_dense(backend, always_compiled, options):
     dense = np.where(np.abs(X) > 0.8, X, 0) + np.array([0, 0, 0, 5])
     dense[7] = 0
     model = AdalineClassifier(n_iter=6, tol=None, backend=backend.name, **options)
     held = scipy.sparse.csr_array(dense)
     assert_allclose(weights_of(model.fit(held, y)), weights_of(model.fit(dense, y)), atol=1e-9)
+
+
+def test_sparse_rows_on_jax_say_where_they_train(jax):
+    with pytest.warns(UserWarning, match='trains on backend="numpy"'):
+        assert classifier(backend="jax").fit(scipy.sparse.csr_array(X), y).backend_ == "numpy"
 
 
 def peak_bytes(call):
@@ -186,7 +192,7 @@ def peak_bytes(call):
 @pytest.mark.parametrize(
     "options", [{}, {"eta": 0.1, "batch_size": 1}, {"activation": "linear"}], ids=str
 )
-def test_sparse_is_never_made_dense(options):
+def test_sparse_is_never_made_dense(always_compiled, options):
     wide = scipy.sparse.random_array((5000, 20_000), density=5e-4, rng=0, format="csr")
     model = AdalineClassifier(n_iter=3, tol=None, **options)
     assert (
@@ -196,7 +202,7 @@ def test_sparse_is_never_made_dense(options):
 
 
 @pytest.mark.parametrize("model", [classifier(), AdalineClassifier(), AdalineRegressor()], ids=str)
-def test_no_full_size_copy(model):
+def test_no_full_size_copy(always_compiled, model):
     from threadpoolctl import threadpool_limits
 
     data, labels = make_multiclass(100_000, 50, 3)

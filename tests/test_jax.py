@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.backends import clock
+from adaline_xp.kernels import clock
 from tests.processes import output_of, run_python, start_python
 from tests.reference import clouds
 
@@ -66,17 +66,21 @@ SHARDED = """
             coordinator_bind_address=address, cluster_detection_method="deactivate",
         )
     from jax.sharding import NamedSharding, PartitionSpec
-    from adaline_xp.backends.libraries import to_host
-    from adaline_xp.backends.xla import programs
+    from adaline_xp.data.libraries import to_host
+    from adaline_xp.kernels import xla
     from tests.test_jax import MODELS, X, y
 
     rows = NamedSharding(jax.make_mesh((4,), ("rows",)), PartitionSpec("rows"))
     with jax.enable_x64(True):
         data, labels = (jax.make_array_from_callback(a.shape, rows, a.__getitem__) for a in (X, y))
-    run, texts = programs.run, []
-    programs.run = lambda *given: texts.append(run.lower(*given).compile().as_text()) or run(*given)
+    run, texts = xla.run_epochs, []
+    xla.run_epochs = lambda *args: texts.append(run.lower(*args).compile().as_text()) or run(*args)
     costs = [model.fit(data, labels, np.arange(240) % 3).cost_.tolist() for model in MODELS]
     assert "all-reduce" in texts[0] and not any("all-gather" in text for text in texts)
+    from adaline_xp.solvers.newton.schedule import Size
+    from adaline_xp.dispatch import choose
+    Size.sample_rows, choose.SMALL = lambda *_: 200, 0  # Both then draw the same rows.
+    assert abs(MODELS[1].fit(data, labels).cost_ / MODELS[1].fit(X, y).cost_ - 1).max() < 1e-9
     predicted = MODELS[0].predict(data)
     assert len(predicted.sharding.device_set) == 4 and not predicted.is_fully_replicated
     assert MODELS[0].score(data, labels) == MODELS[0].score(X, y)

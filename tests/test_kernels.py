@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
-from adaline_xp.backends.cpu.rows import NumpyRows
+from adaline_xp.data.device import HOST
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
 from tests.processes import run_python
@@ -59,8 +59,8 @@ def filtered():
     np.testing.assert_allclose(output, by_hand(x[:20], d[:20], 5, 0.5, True)[0], atol=1e-14)
 
 
-ONE = {"one_pass", "settle"}
-TWO = {"split_features", "split_weights", "forward", "backward", "add_notes"}
+ONE = {"one_pass", "apply_update"}
+TWO = {"split_features", "split_weights", "forward", "backward", "add_tile_sums"}
 #: Each case runs up to its `yield`, and then checks. With it stand the kernels that it must launch.
 CASES = {
     "few outputs": (lambda: fit((70, 200, 10)), ONE),
@@ -93,16 +93,16 @@ CASES = {
         lambda: fit(
             (13, 5, 3), batch_size=1, weighted=True, momentum=0.5, nesterov=True, penalty="l2"
         ),
-        {"resident"},
+        {"small_updates"},
     ),
     "a small fit": (
         lambda: fit((30, 3, 3), "float64", activation="softmax", n_iter=5),
-        {"resident"},
+        {"small_updates"},
     ),
-    "the filter": (filtered, {"resident"}),
+    "the filter": (filtered, {"small_updates"}),
     "automatic steps": (
         lambda: automatic((70, 20, 3)),
-        {"one_pass", "add_shares", "column_moments"},
+        {"one_pass", "add_partial_sums", "column_moments"},
     ),
     "stacked softmax": (lambda: stacked((70, 60, 3)), ONE),
     "many outputs, any scale": (
@@ -121,18 +121,15 @@ CASES = {
 
 
 def on(gpu, patch):
-    from adaline_xp.backends.gpu.fused import Fused
-
-    kind = type("FusedRows", (Fused, NumpyRows), {"gpu": gpu})
-    patch.setattr(
-        NumpyRows, "tuned", lambda rows, job: rows if job.predicts else rows.recast(kind).tuned(job)
-    )
-    patch.setattr("adaline_xp.solvers.newton.preparation._SMALL", 0)
+    """NumPy's arrays pass for a GPU's, and take the real dispatch."""
+    patch.setattr(HOST, "platform", "cuda")
+    patch.setattr("adaline_xp.kernels.triton.fused.gpu_of", lambda data: gpu)
+    patch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
 
 
 def interpret(name):
-    from adaline_xp.backends.gpu import passes
-    from adaline_xp.backends.gpu.kernels import one_pass
+    from adaline_xp.kernels.triton import passes
+    from adaline_xp.kernels.triton.programs import one_pass
     from tests.interpreter import Interpreter
 
     with pytest.MonkeyPatch.context() as patch:
@@ -161,27 +158,29 @@ def test_in_the_interpreter(name):
 @pytest.mark.parametrize(("capability", "shared_bytes"), [(80, 163 * 1024), (90, 227 * 1024)])
 @pytest.mark.parametrize("name", CASES)
 def test_compiles_and_takes_the_launchers_arguments(monkeypatch, name, capability, shared_bytes):
-    from adaline_xp.backends.gpu import compiler, engine, fused, passes
+    from adaline_xp.kernels.triton import check, compiler, engine, fused, passes
     from tests.interpreter import Interpreter
 
     calls, gpu = [], Interpreter()
     gpu.shared_bytes, gpu.bind = shared_bytes, lambda call, *grid: calls.append(call) or int
     on(gpu, monkeypatch)
     # Nothing runs here, so whatever reads a kernel's result is passed over.
-    monkeypatch.setattr(fused, "check", lambda *_: None)
+    monkeypatch.setattr(check, "check", lambda *_: None)
     monkeypatch.setattr(passes, "splits_well", lambda _: True)
-    monkeypatch.setattr(fused, "check_moments", lambda *_: None)
+    monkeypatch.setattr(check, "check_moments", lambda *_: None)
+
+    moments = engine.feature_moments
 
     def bound_but_plain(gpu, spec, data, shift):
-        engine.feature_moments(gpu, spec, data, shift)
+        moments(gpu, spec, data, shift)
         return statistics.feature_moments(np, Block(data.X, data.X, data.weight), shift)
 
-    monkeypatch.setattr(fused, "feature_moments", bound_but_plain)
+    monkeypatch.setattr(engine, "feature_moments", bound_but_plain)
     monkeypatch.setattr(fused, "_checked", set())
     monkeypatch.setattr(
-        fused.Engine,
-        "gradient",
-        lambda self, W: (self._total[0][..., 1:] * 0, np.zeros(len(W))),
+        engine.Engine,
+        "value_and_grad",
+        lambda self, W: self._total and (np.zeros(len(W)), np.zeros(W.shape)),
     )
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, IndexError):
         next(CASES[name][0]())

@@ -15,7 +15,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.preprocessing import scale
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.newton import active_set, estimate, preparation
+from adaline_xp.solvers.newton import active_set, estimate
 from adaline_xp.solvers.newton.schedule import Form, Size
 from tests.optimum import awkward, gap, task_of
 from tests.reference import LOSSES, clouds, weights_of
@@ -81,9 +81,9 @@ def test_each_curvature_on_sampled_rows(library, monkeypatch, form):
 
 @pytest.mark.parametrize("held", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("n_classes", [2, 5])
-def test_l1_without_a_hessian_matrix(monkeypatch, held, n_classes):
+def test_l1_without_a_hessian_matrix(monkeypatch, always_compiled, held, n_classes):
     monkeypatch.setattr(active_set, "_MOST_WEIGHTS", 0)
-    monkeypatch.setattr(preparation, "_SMALL", 0)
+    monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
     X, y = clouds(400, 60, n_classes)
     X[np.abs(X) < 1.3] = 0
     assert gap(AdalineClassifier(penalty="l1", alpha=3e-3).fit(held(X), y), X, y) < 1e-3

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adaline_xp.backends.traced import loss_program
+from adaline_xp.kernels.traced import loss_program
 from adaline_xp.rule import blocks
-from adaline_xp.rule.gradient import Block, column_sums, gradient
+from adaline_xp.rule.gradient import Block, column_sums, stacked_value_and_grad
 from adaline_xp.rule.losses import ACTIVATIONS, Loss
 from tests.reference import LOSSES, delta_and_cost, targets_of
 
@@ -25,9 +25,13 @@ def test_the_gradient_is_that_of_the_cost(jax, activation, loss):
     block, W = Block(random.normal(size=(9, 5)), Y, random.random(9)), random.normal(size=(2, 4, 6))
     with jax.enable_x64(True):
         expected = jax.jit(
-            jax.grad(lambda W: gradient(jax.numpy, block, W, None, loss=function)[1].sum())
+            jax.grad(
+                lambda W: stacked_value_and_grad(jax.numpy, block, W, None, loss=function)[0].sum()
+            )
         )(W)
-    np.testing.assert_allclose(gradient(np, block, W, None, loss=function)[0], expected, atol=1e-13)
+    np.testing.assert_allclose(
+        stacked_value_and_grad(np, block, W, None, loss=function)[1], expected, atol=1e-13
+    )
 
 
 @pytest.mark.parametrize(("activation", "loss"), LOSSES)
@@ -56,6 +60,23 @@ def test_curvature_bounds_the_hessian(activation, loss, m):
     assert 0.6 < np.linalg.eigvalsh(hessians / 1e-7).max() / entry.curvature < 1.001
 
 
+@pytest.mark.parametrize(
+    ("activation", "loss"), [pair for pair in LOSSES if pair[1] != "perceptron"]
+)
+def test_the_hessian_is_the_slope_of_delta_where_outputs_meet_their_targets(activation, loss):
+    """Gauss–Newton is exact there. That of a squared softmax only has the right trace."""
+    entry, z = ACTIVATIONS[activation].losses[loss], np.random.default_rng(0).normal(0, 2, (50, 4))
+    Y = ACTIVATIONS[activation].function(np, z)
+    slopes = np.stack([entry.function(np, z + 1e-7 * e, Y)[0] / 1e-7 for e in np.eye(4)], 1)
+    diagonal, coupling = entry.hessian(np, z, Y)
+    found = diagonal[:, :, None] * np.eye(4) - (
+        0 if coupling is None else coupling[:, :, None] * coupling[:, None]
+    )
+    if (activation, loss) == ("softmax", "squared"):
+        found, slopes = (np.trace(a, axis1=1, axis2=2) for a in (found, slopes))
+    np.testing.assert_allclose(found, slopes, atol=1e-6)
+
+
 @given(seed=seeds, n_rows=st.integers(2, 80), cut=st.floats(0, 1))
 def test_the_gradients_of_blocks_add_up(seed, n_rows, cut):
     random, loss = np.random.default_rng(seed), ACTIVATIONS["softmax"].losses["squared"].function
@@ -64,16 +85,20 @@ def test_the_gradients_of_blocks_add_up(seed, n_rows, cut):
     )
     W, at = random.normal(size=(2, 4, 4)), 1 + int(cut * (n_rows - 2))
     parts = [
-        gradient(np, Block(*(a[rows] for a in block)), W, None, loss=loss)
+        stacked_value_and_grad(np, Block(*(a[rows] for a in block)), W, None, loss=loss)
         for rows in (slice(at), slice(at, None))
     ]
-    for whole, first, second in zip(gradient(np, block, W, None, loss=loss), *parts, strict=True):
+    for whole, first, second in zip(
+        stacked_value_and_grad(np, block, W, None, loss=loss), *parts, strict=True
+    ):
         np.testing.assert_allclose(first + second, whole, atol=1e-12)
 
 
 def test_a_million_float32_rows_sum_accurately():
     column = np.full((1_000_003, 2), 0.1, np.float32)
-    np.testing.assert_allclose(column_sums(np, column), 1_000_003 * float(column[0, 0]), rtol=1e-6)
+    np.testing.assert_allclose(
+        column_sums(np, column, float), 1_000_003 * float(column[0, 0]), rtol=1e-6
+    )
 
 
 @given(
@@ -94,5 +119,5 @@ def test_blocks_equal_the_sequential_recurrence(seed, n_blocks, size, decays):
 
 
 def test_a_loss_that_branches_on_values_cannot_be_traced():
-    with pytest.raises(TypeError, match=r"xp\.where"):
+    with pytest.raises(NotImplementedError, match=r"xp\.where"):
         loss_program(Loss(lambda xp, z, y: (z, z) if z > y else (y, y), built_in=False))

@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,16 @@ def test_a_file_of_format_1_opens_and_resumes():
     whole = resumable().set_params(n_iter=4).fit(FRAME, NAMES)
     assert_allclose(loaded.partial_fit(FRAME, NAMES).cost_, whole.cost_, rtol=1e-12)
     assert_allclose(weights_of(loaded), weights_of(whole), atol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
+def test_a_model_of_release_0_1_keeps_its_meaning(name):
+    path = Path(__file__).parent / "files" / name
+    model = adaline_xp.load(path) if name.endswith("npz") else pickle.loads(path.read_bytes())
+    assert (model.activation_, model.alpha_, model.penalty) == ("sigmoid", 0, None)
+    a = 1 / (1 + np.exp(-(X @ model.coef_.T + model.intercept_)))
+    assert_allclose(model.predict_proba(FRAME), a / a.sum(1, keepdims=True))
+    assert model.fit(FRAME, NAMES).alpha_ == 0
 
 
 def test_damage_anywhere_is_refused_or_harmless(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.backends import streaming
+from adaline_xp.data.streamed import StreamedDataset
 from adaline_xp.datasets import make_multiclass
 from tests.processes import run_python
 from tests.reference import assert_same_costs, clouds
@@ -16,17 +16,17 @@ from tests.reference import assert_same_costs, clouds
 @pytest.fixture(params=["jax", "cupy"])
 def tiny_device(request, monkeypatch):
     request.getfixturevalue(request.param)
-    module = f"adaline_xp.backends.{'xla' if request.param == 'jax' else 'gpu'}.placement"
+    module = f"adaline_xp.data.{'xla' if request.param == 'jax' else 'cuda'}"
     made = []
 
     def streamed(data, free, *rest):
-        made.append(streaming.Streamed(data, 16_000, *rest))
+        made.append(StreamedDataset(data, 16_000, *rest))
         return made[-1]
 
     monkeypatch.setattr(f"{module}.fits", lambda *_: False)
-    monkeypatch.setattr(f"{module}.Streamed", streamed)
+    monkeypatch.setattr(f"{module}.StreamedDataset", streamed)
     yield request.param
-    assert made[0].size < made[0].resident.n_rows < made[0].n_rows
+    assert made[0].piece_rows < made[0].kept.shape.n_rows < made[0].shape.n_rows
 
 
 @pytest.mark.parametrize(
@@ -78,4 +78,7 @@ def test_a_file_four_times_a_cap_on_memory(tmp_path):
 
 
 def models():
-    return [AdalineClassifier(n_iter=3, tol=None, **options) for options in ({"eta": 1e-6}, {})]
+    return [
+        AdalineClassifier(n_iter=3, tol=None, algorithm="fused", **options)
+        for options in ({"eta": 1e-6}, {})
+    ]

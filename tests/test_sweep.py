@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -49,7 +50,7 @@ def test_each_run_equals_its_own_fit(library, always_compiled, options, grid, sh
 
 
 @pytest.mark.parametrize("n_classes", [2, 30])
-def test_a_run_that_diverges_harms_no_other(backend, n_classes):
+def test_a_run_that_diverges_harms_no_other(backend, always_compiled, n_classes):
     data, labels = clouds(3000, 200, n_classes, "float32")
     model = AdalineClassifier(activation="relu", n_iter=20, backend=backend.name)
     result = sweep(model.set_params(activation="linear"), data, labels, {"eta": [1e-5, 1e6, 1e-4]})
@@ -137,6 +138,32 @@ def test_a_file_of_format_1_resumes(tmp_path, monkeypatch):
         json.loads(line)["run_seconds"] for line in Path(path).read_text().splitlines()
     ]
     assert len(Path(path).read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "resumes"),
+    [
+        (AdalineClassifier(n_iter=3), {"eta": [1e-3]}, True),
+        (AdalineClassifier(n_iter=3, activation="sigmoid", penalty=None), {"eta": [1e-3]}, True),
+        (AdalineClassifier(n_iter=3, alpha=1e-4), {"eta": [1e-3]}, False),
+        (AdalineClassifier(n_iter=3, eta=1e-3), {"alpha": [0.5]}, False),
+        (AdalineClassifier(n_iter=3, eta=1e-3, penalty=None), {"alpha": [0.5]}, True),
+        (AdalineClassifier(penalty="l2"), {"alpha": [0.5]}, False),
+        (AdalineRegressor(penalty="l2"), {"alpha": [0.5]}, True),
+        (AdalineRegressor(penalty="l1"), {"alpha": [0.5]}, False),
+    ],
+    ids=str,
+)
+def test_rows_of_release_0_1_resume_only_if_they_mean_the_same(tmp_path, model, grid, resumes):
+    """That release wrote these rows for the same calls."""
+    rows = json.loads((Path(__file__).parent / "files" / "sweep-1-calls.json").read_text())
+    (path := tmp_path / "study.jsonl").write_text(
+        before := rows[f"{type(model).__name__} {model.penalty or 'auto'} {list(grid)}"]
+    )
+    data, labels = np.arange(24.0).reshape(8, 3) % 5, np.arange(8) % 3
+    with contextlib.nullcontext() if resumes else pytest.raises(ValueError, match="other settings"):
+        sweep(model, data, labels, grid, out=path)
+    assert path.read_text() == before
 
 
 @pytest.mark.parametrize(

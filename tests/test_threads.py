@@ -6,7 +6,9 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from adaline_xp import AdalineClassifier
-from adaline_xp.backends.cpu import dense_rows, threads
+from adaline_xp.data import threads
+from adaline_xp.dispatch import choose
+from adaline_xp.kernels.numba import dense
 from tests.reference import assert_follows_the_rule, clouds, weights_of
 
 X, y = clouds(9001, 70, 3, "float32")
@@ -19,8 +21,14 @@ modes = pytest.mark.parametrize("mode", MODES)
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
+@pytest.fixture(autouse=True)
+def _two_threads():
+    with threadpool_limits(2):
+        yield
+
+
 def fit(mode):
-    return AdalineClassifier(eta=1e-4, n_iter=30, **MODES[mode]).fit(X, y)
+    return AdalineClassifier(eta=1e-4, n_iter=30, algorithm="fused", **MODES[mode]).fit(X, y)
 
 
 def bits(model):
@@ -31,7 +39,7 @@ def bits(model):
 @pytest.mark.parametrize("long_batches", [False, True])
 def test_thread_limits_are_respected_and_change_no_bit(monkeypatch, mode, long_batches):
     if long_batches:
-        monkeypatch.setattr(dense_rows, "_TEAM_SECONDS", 0)
+        monkeypatch.setattr(choose, "_MOST_BATCH_SECONDS", 0)
     free = fit(mode)
     assert_follows_the_rule(free, X, y)
     monkeypatch.setattr(threads, "_pool", None)
@@ -42,7 +50,7 @@ def test_thread_limits_are_respected_and_change_no_bit(monkeypatch, mode, long_b
 @modes
 def test_more_threads_than_cores(monkeypatch, mode):
     expected = bits(fit(mode))
-    for module in (dense_rows, threads):
+    for module in (dense, threads):
         monkeypatch.setattr(module, "thread_limit", lambda: 64)
     for _ in range(3):
         assert_array_equal(bits(fit(mode)), expected)
@@ -56,8 +64,8 @@ def test_helpers_that_come_too_early_or_too_late(monkeypatch, mode):
         work(tasks[0])
         late.append(lambda: work(tasks[-1]))
 
-    monkeypatch.setattr(dense_rows, "thread_limit", lambda: 3)
-    monkeypatch.setattr(dense_rows, "in_background", at_the_wrong_time)
+    monkeypatch.setattr(dense, "thread_limit", lambda: 3)
+    monkeypatch.setattr(dense, "in_background", at_the_wrong_time)
     model = fit(mode)
     late[0]()
     assert_array_equal(bits(model), expected)

@@ -15,22 +15,22 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from adaline_xp import settings as checks
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import BACKENDS
-from adaline_xp.backends.libraries import to_host
-from adaline_xp.backends.rows import Data
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.libraries import is_tracer, to_host
+from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
+from adaline_xp.estimators.prediction import predict, predict_traced
 from adaline_xp.inputs import arrays, chunks
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
+from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Outcome
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Carry, Start
 from adaline_xp.solvers.train import train
-from adaline_xp.training import settings as checks
-from adaline_xp.training.plan import Problem
-from adaline_xp.training.predict import predict
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Carry, Start
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,8 +69,14 @@ class Adaline(BaseEstimator):
     ) -> Self:
         """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
 
-        `coef_init` and `intercept_init` are weights to start from, shaped like `coef_` and
-        `intercept_`. With only `coef_init`, the intercept starts at zero.
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (rows, features)
+        y : labels, a 0/1 matrix, or numeric targets
+        sample_weight : array of shape (rows,), optional
+        coef_init, intercept_init : array, optional
+            Weights to start from, shaped like `coef_` and `intercept_`. With only `coef_init`, the
+            intercept starts at zero.
         """
         with self._all_or_nothing(X):
             resumes = checks.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
@@ -115,11 +121,11 @@ class Adaline(BaseEstimator):
 
     def _encode(
         self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
-    ) -> tuple[Data, Coding]:
+    ) -> tuple[Arrays, Coding]:
         """The data with y as class numbers or as a matrix. Records what prediction needs of y."""
         raise NotImplementedError
 
-    def _working_dtype(self, data: Data) -> np.dtype[Any]:
+    def _working_dtype(self, data: Arrays) -> np.dtype[Any]:
         return arrays.working_dtype(data.X)
 
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
@@ -170,6 +176,11 @@ class Adaline(BaseEstimator):
         classes: Any = None,
     ) -> Problem:
         backend = checks.choice("backend", self.backend, ("auto", *BACKENDS))
+        if any(map(is_tracer, (X, y, sample_weight))):
+            raise TypeError(
+                "An estimator cannot be fitted inside jit, vmap or grad, where arrays have no "
+                "values. Use adaline_xp.functional there."
+            )
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -184,11 +195,11 @@ class Adaline(BaseEstimator):
 
     def _settings(self, problem: Problem) -> Settings:
         return checks.resolve(
-            vars(self), self._classifies, self._independent(problem.rows.coding.n_outputs)
+            vars(self), self._classifies, self._independent(problem.data.coding.n_outputs)
         )
 
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
-        m, n = problem.rows.coding.n_outputs, problem.rows.n_features
+        m, n = problem.data.coding.n_outputs, problem.data.shape.n_features
         if resumes and len(W := self._weights()) != m:
             raise ValueError(
                 f"y has {m} outputs, but the model that is being continued has {len(W)}."
@@ -206,7 +217,7 @@ class Adaline(BaseEstimator):
             raise outcome.error
         W, self.eta_, self.alpha_, self.algorithm_, carry = outcome.solution
         self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
-        self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.rows.backend
+        self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.data.backend
         self.activation_ = checks.activation_name(vars(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
@@ -226,10 +237,11 @@ class Adaline(BaseEstimator):
         """`finish(xp, Z, **options)`, where X is. Call it inside `working_on`."""
         matrix, W = self._features(X, reset=False), self._weights()
         dtype = np.promote_types(arrays.working_dtype(matrix), W.dtype)
-        W, plain = W.astype(dtype, copy=False), self.algorithm == "plain"
-        return chunks.by_rows(
-            functools.partial(predict, W=W, plain=plain, finish=finish, **options), matrix
-        )
+        W = W.astype(dtype, copy=False)
+        if is_tracer(matrix):
+            return predict_traced(matrix, W, finish, **options)
+        own = functools.partial(predict, W=W, algorithm=self.algorithm, finish=finish, **options)
+        return chunks.by_rows(own, matrix)
 
     def _output(
         self, X: Any, finish: Callable[..., Array], flat: bool = False, **options: Any

@@ -10,14 +10,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends.libraries import library_of, to_host
-from adaline_xp.backends.rows import Data
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.libraries import is_tracer, library_of, to_host
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, labels, weights
-from adaline_xp.inputs.problem import aligned
+from adaline_xp.inputs.problem import matched
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
-from adaline_xp.training.settings import activation_name
+from adaline_xp.settings import activation_name
 
 
 def _has_probabilities(model: AdalineClassifier) -> bool:
@@ -34,9 +34,65 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     With Z = X Wᵀ + b, A = f(Z) and Δ = (A − Y) ⊙ f′(Z), an update is W ← W − η ΔᵀX and
     b ← b − η Δᵀ1 (Widrow and Hoff, 1960). A numeric `eta` runs exactly that; the default,
-    "auto", finds a good model on raw data. `y` holds labels of any type, or is a 0/1 matrix.
-    docs/reference.md describes every parameter and fitted attribute.
+    "auto", is a calibrated softmax, fitted to raw data. `y` holds labels of any type, or is a
+    0/1 matrix.
 
+    Parameters
+    ----------
+    activation : {"auto", "softmax", "sigmoid", "linear", "tanh", "relu"}, default="auto"
+        "auto" is softmax if `eta` and `loss` are both "auto", and otherwise sigmoid.
+    loss : str or function, default="auto"
+        "squared", "cross_entropy", "perceptron", or a function `(xp, z, y) -> (delta, cost)`.
+        "auto" is cross-entropy for a softmax, and otherwise squared.
+    backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
+        Where to train. "auto" is where X lies.
+    eta : float or "auto", default="auto"
+        A number runs the textbook rule exactly. "auto" finds the optimum of the objective.
+    n_iter : int, default=1000
+        The most epochs.
+    tol : float, None or "auto", default="auto"
+        With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
+        1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
+    batch_size : int, optional
+        The rows of an update. None is all rows, and 1 is per-sample LMS.
+    shuffle : bool, default=True
+        Whether batches take a new order of the rows in each epoch.
+    reduction : {"sum", "mean"}, default="sum"
+        How the gradients of a batch's rows combine.
+    schedule : "constant", "invscaling" or function, default="constant"
+        Scales `eta` at update t: by `t**-power_t`, or by what the function gives for t.
+    power_t : float, default=0.5
+    momentum : float, default=0.0
+        From 0 to below 1, with a numeric `eta`.
+    nesterov : bool, default=False
+    penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
+        "auto" is L2 if `alpha` is a number. Otherwise it is L2 on scaled features with a strength
+        from the data, in a full-batch fit of a softmax, sigmoid or tanh with `eta="auto"`.
+    alpha : float, optional
+        The penalty's strength, for a unit of sample weight. None is 1e-4 under a named penalty.
+    l1_ratio : float, default=0.15
+        L1's share of an elastic net.
+    algorithm : {"auto", "fused", "plain"}, default="auto"
+        "fused" compiles kernels even for a small job. "plain" uses no kernel and no shortcut.
+    fit_intercept : bool, default=True
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last call.
+    random_state : int, RandomState or None, default=1
+        Seeds the textbook rule's start, and the shuffling.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    class_weight : dict or "balanced", optional
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+    cost_ : ndarray
+        Each epoch's cost, without the penalty.
+    n_iter_, eta_, alpha_, activation_, backend_, algorithm_
+        What ran. docs/reference.md describes these and the rest.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
     >>> model = AdalineClassifier(eta=0.01, n_iter=2500).fit(X[:, 2:], y)
@@ -88,7 +144,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows that are predicted exactly."""
         with arrays.working_on(X):
-            predicted, y, weight = aligned(self._predicted(X), labels.as_labels(y), sample_weight)
+            predicted, y, weight = matched(self._predicted(X), labels.as_labels(y), sample_weight)
             if predicted.shape != y.shape:
                 raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
             if y.ndim == 1 and _are_text(labels.find_classes(y)) != _are_text(self.classes_):
@@ -116,7 +172,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     def _predicted(self, X: Any) -> Array:
         threshold = self._activation().threshold
         if self._multilabel:
-            return arrays.as_dtype(self._apply(X, prediction.above, threshold=threshold), np.int64)
+            above = self._apply(X, prediction.above, threshold=threshold)
+            return above.astype(int) if is_tracer(above) else arrays.as_dtype(above, np.int64)
         return labels.decode(
             self._apply(X, prediction.class_numbers, threshold=threshold), self.classes_
         )
@@ -146,8 +203,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     def _encode(
         self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
-    ) -> tuple[Data, Coding]:
-        X, y, weight = aligned(X, labels.as_labels(y), sample_weight)
+    ) -> tuple[Arrays, Coding]:
+        X, y, weight = matched(X, labels.as_labels(y), sample_weight)
         if resumes and self._multilabel != (y.ndim == 2):
             raise ValueError("y must stay as it was in the earlier call: labels, or a 0/1 matrix.")
         self.classes_: Host = self._classes(y, resumes, online, classes)
@@ -156,7 +213,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         if self._multilabel:
             if self.class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Use sample_weight.")
-            return Data(
+            return Arrays(
                 X, labels.indicator_targets(y, off, arrays.working_dtype(X)), weight
             ), Coding(y.shape[1])
         if online and isinstance(self.class_weight, str):
@@ -167,7 +224,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             )
         codes = labels.encode(y, self.classes_)
         weight = weights.with_class_weight(self.class_weight, self.classes_, codes, weight)
-        return Data(X, codes, weight), Coding(
+        return Arrays(X, codes, weight), Coding(
             1 if len(self.classes_) == 2 else len(self.classes_), off
         )
 

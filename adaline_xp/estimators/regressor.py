@@ -10,11 +10,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends.libraries import to_host
-from adaline_xp.backends.rows import Data
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.libraries import to_host
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
-from adaline_xp.inputs.problem import aligned, as_targets, mean_swamps_spread
+from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread
 from adaline_xp.rule.gradient import Coding
 
 
@@ -24,8 +24,61 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     With Z = X Wᵀ + b, A = f(Z) and Δ = (A − Y) ⊙ f′(Z), an update is W ← W − η ΔᵀX and
     b ← b − η Δᵀ1 (Widrow and Hoff, 1960). A numeric `eta` runs exactly that; the defaults
-    reach least squares. docs/reference.md describes every parameter and fitted attribute.
+    reach least squares.
 
+    Parameters
+    ----------
+    activation : {"linear", "sigmoid", "tanh", "relu", "softmax"}, default="linear"
+    loss : str or function, default="auto"
+        "squared", "cross_entropy", "perceptron", or a function `(xp, z, y) -> (delta, cost)`.
+        "auto" is cross-entropy for a softmax, and otherwise squared.
+    backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
+        Where to train. "auto" is where X lies.
+    eta : float or "auto", default="auto"
+        A number runs the textbook rule exactly. "auto" finds the optimum of the objective.
+    n_iter : int, default=1000
+        The most epochs.
+    tol : float, None or "auto", default="auto"
+        With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
+        1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
+    batch_size : int, optional
+        The rows of an update. None is all rows, and 1 is per-sample LMS.
+    shuffle : bool, default=True
+        Whether batches take a new order of the rows in each epoch.
+    reduction : {"sum", "mean"}, default="sum"
+        How the gradients of a batch's rows combine.
+    schedule : "constant", "invscaling" or function, default="constant"
+        Scales `eta` at update t: by `t**-power_t`, or by what the function gives for t.
+    power_t : float, default=0.5
+    momentum : float, default=0.0
+        From 0 to below 1, with a numeric `eta`.
+    nesterov : bool, default=False
+    penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
+        "auto" is L2 if `alpha` is a number. Otherwise it is none.
+    alpha : float, optional
+        The penalty's strength, for a unit of sample weight. None is 1e-4 under a named penalty.
+    l1_ratio : float, default=0.15
+        L1's share of an elastic net.
+    algorithm : {"auto", "fused", "plain"}, default="auto"
+        "fused" compiles kernels even for a small job. "plain" uses no kernel and no shortcut.
+    fit_intercept : bool, default=True
+    warm_start : bool, default=False
+        Whether `fit` goes on from the last call.
+    random_state : int, RandomState or None, default=1
+        Seeds the textbook rule's start, and the shuffling.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+    cost_ : ndarray
+        Each epoch's cost, without the penalty.
+    n_iter_, eta_, alpha_, activation_, backend_, algorithm_
+        What ran. docs/reference.md describes these and the rest.
+
+    Examples
+    --------
     >>> model = AdalineRegressor().fit([[0], [1], [2]], [1, 3, 5])
     >>> print(f"{model.coef_[0]:.3f} x + {model.intercept_:.3f}")
     2.000 x + 1.000
@@ -46,7 +99,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         with arrays.working_on(X):
-            parts = aligned(
+            parts = matched(
                 self._apply(X, self._activation().function), as_targets(y), sample_weight
             )
             predicted, y, weight = (None if part is None else to_host(part) for part in parts)
@@ -57,13 +110,13 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     def _encode(
         self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
-    ) -> tuple[Data, Coding]:
-        X, y, weight = aligned(X, as_targets(y), sample_weight)
+    ) -> tuple[Arrays, Coding]:
+        X, y, weight = matched(X, as_targets(y), sample_weight)
         self._flat: bool = self.coef_.ndim == 1 if resumes else y.ndim == 1
         Y = y[:, None] if y.ndim == 1 else y
-        return Data(X, Y, weight), Coding(Y.shape[1])
+        return Arrays(X, Y, weight), Coding(Y.shape[1])
 
-    def _working_dtype(self, data: Data) -> np.dtype[Any]:
+    def _working_dtype(self, data: Arrays) -> np.dtype[Any]:
         dtype = super()._working_dtype(data)
         narrows = dtype == np.float32 != arrays.working_dtype(data.y)
         return np.dtype(float) if narrows and mean_swamps_spread(data.y) else dtype

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.training.start import Carry
+from adaline_xp.solvers.start import Carry
 
 FORMAT, VERSION = "adaline_xp", 1
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")

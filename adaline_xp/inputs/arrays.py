@@ -12,8 +12,8 @@ from array_api_compat import array_namespace, device
 from sklearn.utils import check_array
 
 from adaline_xp._types import Array
-from adaline_xp.backends import load
-from adaline_xp.backends.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.libraries import is_sparse, is_tracer, library_of, to_host
+from adaline_xp.data.placement import load
 
 _NARROW = ("float32", "float16", "bfloat16")
 
@@ -27,6 +27,9 @@ def exact_arithmetic() -> contextlib.AbstractContextManager[Any]:
 @contextlib.contextmanager
 def working_on(X: Any) -> Iterator[None]:
     """`exact_arithmetic`, with X's GPU as CuPy's current one."""
+    if is_tracer(X):  # The caller's own settings must hold for the whole trace.
+        yield
+        return
     library = library_of(X)
     on_gpu = library == "cupy" or (library == "torch" and X.is_cuda)
     with exact_arithmetic(), load("cupy").device_of(X) if on_gpu else contextlib.nullcontext():
@@ -63,7 +66,7 @@ def unwrap(value: Any, name: str) -> Any:
     match library_of(value):
         case "torch":
             return _from_torch(value, name)
-        case "jax":
+        case "jax" if not is_tracer(value):
             return load("jax").without_explicit_axes(value)
     return value
 
@@ -156,6 +159,6 @@ def returned(result: Array, X: Any) -> Array:
         import torch
 
         return torch.from_dlpack(result).to(X.device)
-    if library_of(result) == "jax" and dtype_name(X) != "float64":
+    if library_of(result) == "jax" and not is_tracer(result) and dtype_name(X) != "float64":
         return load("jax").usable(result)
     return result

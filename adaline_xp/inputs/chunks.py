@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from adaline_xp._types import Array
-from adaline_xp.backends import load
-from adaline_xp.backends.libraries import library_of
+from adaline_xp.data.libraries import library_of
+from adaline_xp.data.placement import load
 
 Result = TypeVar("Result")
 

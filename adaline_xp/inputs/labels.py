@@ -11,7 +11,7 @@ from array_api_compat import array_namespace
 from sklearn.exceptions import DataConversionWarning
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.libraries import is_sparse, is_tracer, library_of, to_host
 from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import as_dtype, beside, dtype_name, require_finite, unwrap
 
@@ -117,7 +117,22 @@ def indicator_targets(Y: Array, off: float, dtype: np.dtype[Any]) -> Array:
     return as_dtype(xp.where(Y == 1, 1.0, off) if off else Y, dtype)
 
 
+def _traced_labels(numbers: Array, classes: Host) -> Array:
+    import jax
+
+    if classes.dtype.kind in "biuf":
+        held = classes.astype(jax.dtypes.canonicalize_dtype(classes.dtype))
+        if np.array_equal(held, classes):
+            return jax.numpy.take(held, numbers)
+    raise TypeError(
+        f"JAX cannot hold labels such as {classes[-1]!r}, so predict cannot be traced. Trace "
+        "decision_function or predict_proba, and look the labels up in classes_ afterwards."
+    )
+
+
 def _looked_up(numbers: Array, classes: Host) -> Array:
+    if is_tracer(numbers):
+        return _traced_labels(numbers, classes)
     if library_of(numbers) == "numpy" or classes.dtype.kind not in "biuf":
         return classes[to_host(numbers)]
     xp = array_namespace(numbers)

@@ -8,13 +8,14 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import load, place
-from adaline_xp.backends.libraries import is_sparse, library_of, to_host
-from adaline_xp.backends.rows import Data
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.placement import load, place
 from adaline_xp.inputs import chunks, weights
 from adaline_xp.inputs.arrays import as_dtype, beside, numeric, require_finite
-from adaline_xp.rule.gradient import Coding, column_sums, weighted
-from adaline_xp.training.plan import Problem
+from adaline_xp.rule.delta_rule import weighted
+from adaline_xp.rule.gradient import Coding, column_sums
+from adaline_xp.solvers.problem import Problem
 
 
 def as_targets(y: Any) -> Array:
@@ -24,7 +25,7 @@ def as_targets(y: Any) -> Array:
     return y
 
 
-def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
+def matched(X: Array, y: Array, sample_weight: Any) -> Arrays:
     """The three with equal lengths and, if X is a Dask array, equal chunks."""
     weight = None
     if sample_weight is not None:
@@ -33,7 +34,7 @@ def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
             raise ValueError(f"sample_weight must be 1D; got shape {tuple(weight.shape)}.")
     lazy = library_of(X) == "dask"
     X, y, weight = (
-        (load("dask").resident(a) if lazy else to_host(a)) if library_of(a) == "dask" else a
+        (load("dask").persisted(a) if lazy else to_host(a)) if library_of(a) == "dask" else a
         for a in (X, y, weight)
     )
     if weight is not None and weight.ndim == 0:
@@ -44,8 +45,8 @@ def aligned(X: Array, y: Array, sample_weight: Any) -> Data:
                 f"X and {name} have inconsistent numbers of samples: {X.shape[0]} and "
                 f"{array.shape[0]}."
             )
-    data = Data(X, y, weight)
-    return Data(*load("dask").chunked_alike(data)) if lazy else data
+    data = Arrays(X, y, weight)
+    return Arrays(*load("dask").chunked_alike(data)) if lazy else data
 
 
 def _ranges(Y: Array) -> Host:
@@ -77,10 +78,12 @@ def _half_square(Y: Array, weight: Array | None) -> float:
 
 def _target_sums(Y: Array, weight: Array | None) -> Host:
     xp = array_namespace(Y)
-    return to_host(column_sums(xp, weighted(Y, None if weight is None else beside(weight, Y))))
+    return to_host(
+        column_sums(xp, weighted(Y, None if weight is None else beside(weight, Y)), xp.float64)
+    )
 
 
-def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any]) -> Problem:
+def make_problem(backend: str, data: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Problem:
     """`data.y` holds class numbers, or a matrix of targets."""
     X, y, weight = data
     assert y is not None
@@ -89,10 +92,10 @@ def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any])
     if y.ndim == 2:
         y = as_dtype(y, dtype)
         with np.errstate(over="ignore"):
-            idle_cost = sum(chunks.summaries(_half_square, y, weight))
+            null_cost = sum(chunks.summaries(_half_square, y, weight))
     else:
-        idle_cost = total_weight * (1 + coding.off**2 * (coding.n_outputs - 1)) / 2
-    rows = place(backend, Data(X, y, weight), coding, dtype)
+        null_cost = total_weight * (1 + coding.off**2 * (coding.n_outputs - 1)) / 2
+    rows = place(backend, Arrays(X, y, weight), coding, dtype)
 
     def target_means() -> Host:
         if y.ndim == 2:
@@ -101,5 +104,5 @@ def make_problem(backend: str, data: Data, coding: Coding, dtype: np.dtype[Any])
         return coding.off + (1 - coding.off) * shares[coding.first_class :]
 
     return Problem(
-        rows, total_weight, idle_cost, target_means, weights.n_observations(weight, total_weight)
+        rows, total_weight, null_cost, target_means, weights.n_observations(weight, total_weight)
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends.libraries import to_host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import require_finite
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Array
-from adaline_xp.backends import load
-from adaline_xp.backends.cpu.threads import in_parallel, thread_limit
+from adaline_xp.data.placement import load
+from adaline_xp.data.threads import in_parallel, thread_limit
 from adaline_xp.inputs.arrays import exact_arithmetic
-from adaline_xp.measuring.machine import on_gpu
+from adaline_xp.machine import on_gpu
 
 
 class Ceilings(NamedTuple):

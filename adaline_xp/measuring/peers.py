@@ -16,8 +16,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from adaline_xp._types import Array, Host, Namespace
-from adaline_xp.backends.libraries import library_of, to_host
-from adaline_xp.measuring.machine import on_gpu
+from adaline_xp.data.libraries import library_of, to_host
+from adaline_xp.machine import on_gpu
 from adaline_xp.rule.losses import sigmoid_squared
 
 Fit = Callable[[float, int], tuple[Host, Host]]
@@ -86,7 +86,7 @@ def peers_for(X: Array) -> dict[str, Peer]:
         return found | (
             {"torch.compile": torch_compile} if importlib.util.find_spec("torch") else {}
         )
-    from adaline_xp.backends.xla.programs import full_precision
+    from adaline_xp.data.xla_programs import full_precision
 
     modes = {"": full_precision(not on_gpu("jax"))}
     if on_gpu("jax") and X.dtype == np.float32:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from adaline_xp.backends import load
-from adaline_xp.measuring.machine import versions_line
+from adaline_xp.data.placement import load
+from adaline_xp.machine import versions_line
 from adaline_xp.measuring.throughput import OURS, Timing
 
 
-def aligned(lines: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+def format_table(lines: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     """A table, with text to the left of its columns and numbers to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
@@ -48,7 +48,7 @@ def bench_table(timings: Sequence[Timing]) -> str:
         ]
         for t in timings
     ]
-    return aligned([header, *lines], 2)
+    return format_table([header, *lines], 2)
 
 
 def _by_size(rows: Sequence[Mapping[str, Any]], over: str) -> dict[int, dict[str, float]]:
@@ -61,7 +61,7 @@ def _by_size(rows: Sequence[Mapping[str, Any]], over: str) -> dict[int, dict[str
 def scale_table(rows: Sequence[Mapping[str, Any]], over: str) -> str:
     sizes = _by_size(rows, over)
     header = [over, *(f"{backend} rows/s" for backend in next(iter(sizes.values())))]
-    return aligned(
+    return format_table(
         [
             header,
             *(

@@ -12,17 +12,19 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import load, place
-from adaline_xp.backends.rows import Data, Job, Stretch
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.placement import load, place
 from adaline_xp.datasets import make_multiclass
+from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.inputs.arrays import exact_arithmetic
+from adaline_xp.kernels.protocol import EpochChunk, Job
+from adaline_xp.machine import on_gpu
 from adaline_xp.measuring.ceilings import ceilings, seconds
-from adaline_xp.measuring.machine import on_gpu
 from adaline_xp.measuring.peers import Fit, peers_for
 from adaline_xp.rule.gradient import Coding, targets
 from adaline_xp.rule.losses import ACTIVATIONS
-from adaline_xp.rule.update import State, Steps
+from adaline_xp.rule.update import Hyperparameters, State, UpdateTerms
 
 OURS = "adaline_xp"
 #: The epochs that are held against float64, and the most that an accurate run may be off by.
@@ -96,9 +98,9 @@ class Bench:
             float(self.X[-1, -1])
 
     def _ours(self, eta: float, n_epochs: int) -> tuple[Host, Host]:
-        model = AdalineClassifier(eta=eta, n_iter=n_epochs, backend=self.backend).fit(
-            self.X, self.y
-        )
+        model = AdalineClassifier(
+            eta=eta, n_iter=n_epochs, backend=self.backend, algorithm="fused"
+        ).fit(self.X, self.y)
         self.algorithm = model.algorithm_
         return np.column_stack([model.intercept_, model.coef_]), model.cost_
 
@@ -123,13 +125,16 @@ class Bench:
     @functools.cached_property
     def _reference(self) -> tuple[Host, Host]:
         """The first gradient and the first costs, in float64."""
-        rows = place(self.backend, Data(self.X, self.y), self.shape.coding, np.dtype(float))
-        job = Job(ACTIVATIONS["sigmoid"].losses["squared"], rows.n_rows)
-        with rows.active():
-            W, rate = rows.put_all([self.start[None], np.array(self.eta)])
-            stretch = Stretch(min(self.epochs, _CHECKED_EPOCHS), np.ones((1, 1, 2)))
-            costs = rows.run(job, State(W), Steps(rate), None, stretch).costs
-            return rows.get(rows.gradient(job.loss, W, None)[0])[0], costs[:, 0]
+        data = place(self.backend, Arrays(self.X, self.y), self.shape.coding, np.dtype(float))
+        job = Job(ACTIVATIONS["sigmoid"].losses["squared"], algorithm="plain", update=UpdateTerms())
+        with data.active():
+            kernel, (W, rate) = (
+                kernel_for(data, job),
+                data.device.put_all([self.start[None], np.array(self.eta)]),
+            )
+            chunk = EpochChunk(min(self.epochs, _CHECKED_EPOCHS), np.ones((1, 1, 2)))
+            costs = kernel.run_epochs(State(W), Hyperparameters(rate), chunk).costs
+            return data.device.get(kernel.value_and_grad(W)[1])[0], costs[:, 0]
 
     def measure(
         self, name: str, repeats: int = 3, timer: Callable[[Any, int], float] | None = None

@@ -7,6 +7,8 @@ serves them all, and an ordinary fit has K = 1.
 from typing import Any, NamedTuple
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.rule import delta_rule
+from adaline_xp.rule.delta_rule import Params
 from adaline_xp.rule.losses import LossFunction
 
 _FAN_IN = 32
@@ -43,50 +45,58 @@ def targets(xp: Namespace, y: Array, coding: Coding, dtype: Any) -> Array:
 
 
 def scores(xp: Namespace, X: Array, W: Array) -> Array:
-    """Z = X Wᵀ + b, for weights of shape `(outputs, 1 + n)`."""
-    return X @ W[:, 1:].T + W[:, 0]
+    """Z, for weights of shape `(outputs, 1 + n)`."""
+    return delta_rule.scores(Params(W[:, 1:], W[:, 0]), X)
 
 
-def column_sums(xp: Namespace, a: Array) -> Array:
-    """Σ over rows, as float64.
+def column_sums(xp: Namespace, a: Array, dtype: Any) -> Array:
+    """Σ over rows, in `dtype`.
 
     A running float32 sum of a million rows is off by 1%; a tree is not.
     """
     rows, columns = a.shape
     share = rows // _FAN_IN
-    if share < _FAN_IN:
-        return xp.sum(a, axis=0, dtype=xp.float64)
+    if share < (2 if dtype == xp.float32 else _FAN_IN):
+        return xp.sum(a, axis=0, dtype=dtype)
     level = xp.sum(xp.reshape(a[: share * _FAN_IN, :], (_FAN_IN, share * columns)), axis=0)
-    total = column_sums(xp, xp.reshape(level, (share, columns)))
-    return total + column_sums(xp, a[share * _FAN_IN :, :]) if rows % _FAN_IN else total
+    total = column_sums(xp, xp.reshape(level, (share, columns)), dtype)
+    return total + column_sums(xp, a[share * _FAN_IN :, :], dtype) if rows % _FAN_IN else total
 
 
-def weighted(a: Array, weight: Array | None) -> Array:
-    return a if weight is None else a * weight[:, None]
+def _side_by_side(loss: LossFunction, n_models: int) -> LossFunction:
+    """The loss of several models, whose scores stand side by side in z."""
+
+    def stacked(xp: Namespace, z: Array, Y: Array) -> tuple[Array, Array]:
+        rows, m = Y.shape
+        repeated = xp.broadcast_to(Y[:, None, :], (rows, n_models, m))
+        delta, cost = loss(xp, xp.reshape(z, (-1, m)), xp.reshape(repeated, (-1, m)))
+        return xp.reshape(delta, z.shape), xp.reshape(cost, z.shape)
+
+    return loss if n_models == 1 else stacked
 
 
-def stacked_loss(xp: Namespace, loss: LossFunction, z: Array, Y: Array) -> tuple[Array, Array]:
-    """The loss of several models, whose scores stand side by side in `z`."""
-    rows, m = Y.shape
-    n_models = z.shape[1] // m
-    if n_models == 1:
-        return loss(xp, z, Y)
-    repeated = xp.broadcast_to(Y[:, None, :], (rows, n_models, m))
-    delta, cost = loss(xp, xp.reshape(z, (-1, m)), xp.reshape(repeated, (-1, m)))
-    return xp.reshape(delta, z.shape), xp.reshape(cost, z.shape)
-
-
-def gradient(
+def stacked_value_and_grad(
     xp: Namespace, block: Block, W: Array, centre: Array | None, *, loss: LossFunction
 ) -> tuple[Array, Array]:
-    """`[Δᵀ1 | ΔᵀX]` in the shape of W, and each model's cost. Both are float64."""
+    """Each model's cost, and `[Δᵀ1 | ΔᵀX]` in the shape of W. Both are float64."""
     n_models, m, width = W.shape
     X = block.X if centre is None else block.X - centre
-    z = scores(xp, X, xp.astype(xp.reshape(W, (-1, width)), X.dtype, copy=False))
-    delta, cost = stacked_loss(xp, loss, z, block.Y)
-    delta, cost = weighted(delta, block.weight), weighted(cost, block.weight)
-    G = xp.concat([column_sums(xp, delta)[:, None], xp.astype(delta.T @ X, xp.float64)], axis=1)
-    return xp.reshape(G, W.shape), xp.sum(xp.reshape(column_sums(xp, cost), (n_models, m)), axis=1)
+    lines = xp.astype(
+        W[0, ...] if n_models == 1 else xp.reshape(W, (-1, width)), X.dtype, copy=False
+    )
+    costs, gradient = delta_rule.value_and_grad(
+        xp,
+        Params(lines[:, 1:], lines[:, 0]),
+        X,
+        block.Y,
+        _side_by_side(loss, n_models),
+        block.weight,
+        lambda a: column_sums(xp, a, xp.float64),
+    )
+    G = xp.concat([gradient.b[:, None], gradient.W], axis=1)
+    if n_models == 1:
+        return xp.sum(costs, keepdims=True), G[None, ...]
+    return xp.sum(xp.reshape(costs, (n_models, m)), axis=1), xp.reshape(G, W.shape)
 
 
 def uncentred(xp: Namespace, W: Array, centre: Array) -> Array:
@@ -102,12 +112,13 @@ def recentred(xp: Namespace, G: Array, centre: Array) -> Array:
     return xp.concat([G[..., :1], G[..., 1:] - G[..., :1] * centre], axis=-1)
 
 
-def folded_gradient(
+def folded_value_and_grad(
     xp: Namespace, block: Block, W: Array, centre: Array, *, loss: LossFunction
 ) -> tuple[Array, Array]:
-    """`gradient` with the centre folded into the weights, so that a sparse X stays sparse.
+    """The same with the centre folded into the weights, so that a sparse X stays sparse.
 
-    The terms then cancel, so X must be float64.
+    The terms then cancel, so this works in float64.
     """
-    G, cost = gradient(xp, block, uncentred(xp, xp.astype(W, xp.float64), centre), None, loss=loss)
-    return recentred(xp, G, centre), cost
+    block, W = block._replace(X=block.X.astype(xp.float64, copy=False)), xp.astype(W, xp.float64)
+    cost, G = stacked_value_and_grad(xp, block, uncentred(xp, W, centre), None, loss=loss)
+    return cost, recentred(xp, G, centre)

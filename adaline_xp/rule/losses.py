@@ -21,12 +21,23 @@ def linear(xp: Namespace, z: Array) -> Array:
     return z
 
 
+def _tail(xp: Namespace, z: Array) -> tuple[Array, Array]:
+    """Where z ≥ 0, and e^−|z|. This form has the right derivative at 0, and never overflows."""
+    positive = z >= 0
+    return positive, xp.exp(xp.where(positive, -z, z))
+
+
+def _sigmoid(xp: Namespace, positive: Array, tail: Array) -> Array:
+    return xp.where(positive, 1.0, tail) / (1 + tail)
+
+
 def sigmoid(xp: Namespace, z: Array) -> Array:
-    return 1 / (1 + xp.exp(-z))
+    return _sigmoid(xp, *_tail(xp, z))
 
 
 def log_sigmoid(xp: Namespace, z: Array) -> Array:
-    return xp.minimum(z, 0.0) - xp.log1p(xp.exp(-xp.abs(z)))
+    positive, tail = _tail(xp, z)
+    return xp.where(positive, 0.0, z) - xp.log1p(tail)
 
 
 def tanh(xp: Namespace, z: Array) -> Array:
@@ -34,7 +45,7 @@ def tanh(xp: Namespace, z: Array) -> Array:
 
 
 def relu(xp: Namespace, z: Array) -> Array:
-    return xp.maximum(z, 0.0)
+    return xp.where(z <= 0, 0.0, z)
 
 
 def _row_sum(xp: Namespace, a: Array) -> Array:
@@ -99,7 +110,8 @@ def softmax_squared(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
 
 def sigmoid_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     """Δ and cost of −y·log σ(z) − (1 − y)·log σ(−z)."""
-    return sigmoid(xp, z) - y, -y * z - log_sigmoid(xp, -z)
+    positive, tail = _tail(xp, z)
+    return _sigmoid(xp, positive, tail) - y, (xp.where(positive, z, 0.0) - y * z) + xp.log1p(tail)
 
 
 def softmax_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
@@ -131,7 +143,7 @@ HessianFunction: TypeAlias = Callable[[Namespace, Array, Array], OutputHessian]
 
 
 def _sigmoid_slope(xp: Namespace, z: Array) -> Array:
-    tail = xp.exp(-xp.abs(z))
+    tail = _tail(xp, z)[1]
     return tail / ((1 + tail) * (1 + tail))
 
 

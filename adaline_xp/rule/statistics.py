@@ -1,7 +1,8 @@
 """Weighted statistics of a block of rows. Unless one says otherwise, those of blocks add up."""
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.rule.gradient import Block, column_sums, scores, weighted
+from adaline_xp.rule.delta_rule import weighted
+from adaline_xp.rule.gradient import Block, scores
 from adaline_xp.rule.losses import LossFunction
 
 
@@ -49,7 +50,7 @@ def stuck_weight(
     delta, cost = loss(xp, scores(xp, block.X, xp.astype(W, block.X.dtype)), block.Y)
     stuck = xp.any((cost > 0.4) & (xp.abs(delta) < 1e-4), axis=1, keepdims=True)
     weight = weighted(_ones(xp, block), block.weight)
-    return column_sums(xp, xp.where(stuck, weight, 0.0))[0], xp.sum(weight)
+    return xp.sum(xp.where(stuck, weight, 0.0)), xp.sum(weight)
 
 
 def table(xp: Namespace, block: Block, shift: Array) -> Array:

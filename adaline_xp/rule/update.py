@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.rule.delta_rule import gradient_step
 
 
-class Steps(NamedTuple):
+class Hyperparameters(NamedTuple):
     """What stays fixed during a fit. `None` switches a term off."""
 
     #: The step of each model and column, `(K, 1, 1 + n)`. It is 0 for a weight that stays put.
@@ -16,6 +17,15 @@ class Steps(NamedTuple):
     momentum: Array | None = None
 
 
+class UpdateTerms(NamedTuple):
+    """Which of the hyperparameters are on. A kernel is compiled for each combination."""
+
+    l2: bool = False
+    l1: bool = False
+    momentum: bool = False
+    nesterov: bool = False
+
+
 class State(NamedTuple):
     """What a fit carries from one update to the next."""
 
@@ -23,26 +33,13 @@ class State(NamedTuple):
     velocity: Array | None = None
 
 
-def _land(
-    xp: Namespace, w: Array, move: Array, step: Array, l1: Array | None
-) -> tuple[Array, Array]:
-    """Make a move, then soft-threshold. Gives the new weights and the net move."""
-    w = w + move
-    if l1 is None:
-        return w, move
-    shrink = xp.minimum(xp.maximum(w, -step * l1), step * l1)
-    return w - shrink, move - shrink
+def _penalised_gradient(w: Array, gradient: Array, l2: Array | None, batch_weight: Array) -> Array:
+    return gradient if l2 is None else gradient + l2 * batch_weight * w
 
 
-def _pull(w: Array, gradient: Array, l2: Array | None) -> Array:
-    return gradient if l2 is None else gradient + l2 * w
-
-
-def _batch_terms(
-    steps: Steps, speed: Array, load: Array
-) -> tuple[Array, Array | None, Array | None]:
-    l2, l1 = (None if strength is None else strength * load for strength in (steps.l2, steps.l1))
-    return steps.rate * speed, l2, l1
+def _shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
+    """What L1's proximal step, soft thresholding, takes off w."""
+    return xp.minimum(xp.maximum(w, -step * l1), step * l1)
 
 
 def descend(
@@ -50,40 +47,51 @@ def descend(
     w: Array,
     velocity: Array,
     gradient: Array,
-    steps: Steps,
-    speed: Array,
-    load: Array,
+    hyper: Hyperparameters,
+    step_scale: Array,
+    batch_weight: Array,
     nesterov: bool,
 ) -> tuple[Array, Array]:
     """w ← w − η·gradient, element by element, with penalties and momentum.
 
-    `speed` multiplies the step of this update, and `load` is the sample weight of its batch. The
-    L1 shrinkage counts towards the velocity: otherwise momentum would weaken the penalty.
+    `step_scale` multiplies the step of this update, and `batch_weight` is the sample weight of its
+    batch. The L1 shrinkage counts towards the velocity, or momentum would weaken the penalty.
     """
-    step, l2, l1 = _batch_terms(steps, speed, load)
-    move = -step * _pull(w, gradient, l2)
-    if steps.momentum is None:
-        return _land(xp, w, move, step, l1)[0], velocity
-    coast = steps.momentum * velocity
-    if not nesterov:
-        return _land(xp, w, coast + move, step, l1)
-    w, move = _land(xp, w, move, step, l1)
-    velocity = coast + move
-    return w + steps.momentum * velocity, velocity
+    step, gradient = (
+        hyper.rate * step_scale,
+        _penalised_gradient(w, gradient, hyper.l2, batch_weight),
+    )
+    if hyper.momentum is not None:
+        velocity = gradient_step(hyper.momentum * velocity, gradient, step)
+    heavy_ball = hyper.momentum is not None and not nesterov
+    w = w + velocity if heavy_ball else gradient_step(w, gradient, step)
+    if hyper.l1 is not None:
+        shrinkage = _shrinkage(xp, w, hyper.l1 * batch_weight, step)
+        w = w - shrinkage
+        velocity = velocity if hyper.momentum is None else velocity - shrinkage
+    return w + hyper.momentum * velocity if nesterov else w, velocity
 
 
 def squared_gradient_norm(
-    xp: Namespace, W: Array, gradient: Array, steps: Steps, load: Array
+    xp: Namespace, W: Array, gradient: Array, hyper: Hyperparameters, batch_weight: Array
 ) -> Array:
     """That of each model's proximal gradient, in the metric of its step."""
-    step, l2, l1 = _batch_terms(steps, 1.0, load)
-    _, move = _land(xp, W, -step * _pull(W, gradient, l2), step, l1)
-    return xp.sum(move * (move / xp.where(step > 0, step, 1.0)), axis=(1, 2))
+    move = hyper.rate * _penalised_gradient(W, gradient, hyper.l2, batch_weight)
+    if hyper.l1 is not None:
+        move = move + _shrinkage(xp, W - move, hyper.l1 * batch_weight, hyper.rate)
+    return xp.sum(move * (move / xp.where(hyper.rate > 0, hyper.rate, 1.0)), axis=(1, 2))
 
 
 def update(
-    xp: Namespace, state: State, gradient: Array, steps: Steps, pace: Array, nesterov: bool
+    xp: Namespace,
+    state: State,
+    gradient: Array,
+    hyper: Hyperparameters,
+    factors: Array,
+    nesterov: bool,
 ) -> State:
-    """The state after one update. `pace` holds its speed and load; see `descend`."""
+    """The state after one update. `factors` holds its step scale and its batch weight."""
     gradient = xp.astype(gradient, state.W.dtype, copy=False)
-    return State(*descend(xp, state.W, state.velocity, gradient, steps, pace[0], pace[1], nesterov))
+    return State(
+        *descend(xp, state.W, state.velocity, gradient, hyper, factors[0], factors[1], nesterov)
+    )

@@ -11,10 +11,10 @@ import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.errors import DivergenceError
-from adaline_xp.training import diagnosis, survey
-from adaline_xp.training.plan import Problem
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Carry
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import diagnosis, feature_statistics
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Carry
 
 State = TypeVar("State")
 
@@ -113,7 +113,7 @@ def drive(solver: Solver[State], problem: Problem, online: bool) -> list[Outcome
             advance(costs)
             done += len(costs)
     if diverged:
-        survey.require_finite(problem.rows)
+        feature_statistics.require_finite(problem.data)
     costs, outcomes = np.concatenate(history), []
     for k, run in enumerate(runs):
         own = costs[: (converged | diverged).get(k, done), k].copy()

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from adaline_xp.dispatch.build import make_plan
+from adaline_xp.dispatch.choose import SolverName
 from adaline_xp.rule.losses import PERCEPTRON
-from adaline_xp.solvers.driver import Outcome, drive
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import diagnosis
+from adaline_xp.solvers.driver import Outcome, Solver, drive
 from adaline_xp.solvers.gradient_descent import GradientDescent
 from adaline_xp.solvers.newton.least_squares import LeastSquares
 from adaline_xp.solvers.newton.preparation import Prepared
 from adaline_xp.solvers.newton.proximal_newton import ProximalNewton
 from adaline_xp.solvers.newton.quasi_newton import QuasiNewton
-from adaline_xp.training import diagnosis
-from adaline_xp.training.plan import Problem
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Start
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Start
+
+_NEWTON: dict[SolverName, Callable[[Prepared, Settings, Start], Solver[Any]]] = {
+    "least squares": LeastSquares,
+    "quasi-Newton": QuasiNewton,
+    "proximal Newton": ProximalNewton,
+}
 
 
 def stacking_key(settings: Settings, n_rows: int) -> object | None:
@@ -45,18 +53,19 @@ def train(
 
     `online` is `partial_fit`.
     """
-    rows, first = problem.rows, runs[0]
-    in_batches = first.rows_per_batch(rows.n_rows) < rows.n_rows
-    if rows.scattered and in_batches:
+    data, job = problem.data, problem.job(runs, online)
+    if data.shape.scattered and job.batch_size:
         raise ValueError(
-            f"batch_size={first.batch_size} needs the rows in one order, but {rows.scattered}. "
+            f"batch_size={job.batch_size} needs the rows in one order, but {data.shape.scattered}. "
             "Use batch_size=None, or call partial_fit on one piece after another."
         )
-    with rows.active():
-        diagnosis.check_loss(first.loss, rows)
-        if first.eta is not None or first.loss is PERCEPTRON or in_batches or online:
-            return drive(GradientDescent(problem, runs, starts, online), problem, online)
-        prepared = Prepared(problem, first)
-        kind = LeastSquares if prepared.whitens else ProximalNewton if first.l1 else QuasiNewton
-        solvers: Any = (kind(prepared, *pair) for pair in zip(runs, starts, strict=True))
-        return [drive(solver, problem, online)[0] for solver in solvers]
+    with data.active():
+        diagnosis.check_loss(job.loss, data)
+        plan = make_plan(data, job)
+        if plan.solver == "gradient descent":
+            return drive(GradientDescent(problem, plan, job, runs, starts), problem, online)
+        prepared, solver = Prepared(problem, plan, job, runs[0]), _NEWTON[plan.solver]
+        return [
+            drive(solver(prepared, *own), problem, online)[0]
+            for own in zip(runs, starts, strict=True)
+        ]

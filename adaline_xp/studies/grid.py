@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone, is_classifier
 
+from adaline_xp import settings
 from adaline_xp._types import Host
-from adaline_xp.backends import BACKENDS, load
-from adaline_xp.backends.libraries import to_host
+from adaline_xp.data.libraries import to_host
+from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import labels
-from adaline_xp.training import settings
 
 _EXTRA_KEYS = ("n_samples", "eta_rel")
 

@@ -9,9 +9,9 @@ from sklearn.base import is_classifier
 
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
+from adaline_xp.settings import resolve
 from adaline_xp.studies.grid import Run
 from adaline_xp.studies.journal import digest_settings
-from adaline_xp.training.settings import resolve
 
 #: The defaults of release 0.1. Its files leave them out of their hash, as they do today's.
 _FIRST_DEFAULTS = {"penalty": None, "alpha": 1e-4}

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Array
-from adaline_xp.backends.libraries import is_sparse, to_host
-from adaline_xp.backends.rows import spans
+from adaline_xp.data.blocks import spans
+from adaline_xp.data.libraries import is_sparse, to_host
 
 FORMAT, VERSION = "adaline_xp.sweep", 1
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()

@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Array, Host
-from adaline_xp.backends import clock, load
-from adaline_xp.backends.libraries import is_sparse, library_of, to_host
-from adaline_xp.backends.rows import spans
+from adaline_xp.data.blocks import spans
+from adaline_xp.data.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.placement import load
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
-from adaline_xp.measuring.machine import versions_line
+from adaline_xp.kernels import clock
+from adaline_xp.machine import versions_line
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import feature_statistics, safe_step
 from adaline_xp.solvers.driver import Outcome
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import stacking_key, train
 from adaline_xp.studies.grid import Run
-from adaline_xp.training import survey
-from adaline_xp.training.plan import Problem
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Start
 
 #: Bounds the memory of a stack, and what a killed study loses.
 _MOST_OUTPUTS = 512
@@ -68,9 +69,9 @@ class _Placed:
     def __init__(self, X: Array, y: Array, model: Adaline) -> None:
         start, self.template = time.perf_counter(), copy.copy(model)
         self.problem: Problem = self.template._problem(X, y, None)
-        self.rows = rows = self.problem.rows
+        self.data = data = self.problem.data
         # A sparse matrix that JAX trains on, and rows that are streamed, remain the host's.
-        self.X, self.y = rows.data.X, y
+        self.X, self.y = data.arrays.X, y
         if library_of(self.X) != "dask" and not is_sparse(self.X):
             to_host(self.X[-1:, -1:])
         self.transfer_seconds = time.perf_counter() - start
@@ -78,14 +79,14 @@ class _Placed:
 
     def curvature(self, settings: Settings, whole: bool) -> float:
         """λ for the batches of a run, or λmax for all rows."""
-        settings, rows = settings._replace(batch_size=None) if whole else settings, self.rows
+        settings, data = settings._replace(batch_size=None) if whole else settings, self.data
         key = settings.batch_size, settings.batch_size and settings.shuffle, settings.fit_intercept
         if key not in self.eigenvalues:
-            with rows.active():
-                found = survey.batch_eigenvalue(
-                    rows, settings, None, survey.unscaled(rows, settings)
+            with data.active():
+                found = safe_step.batch_eigenvalue(
+                    data, settings, None, safe_step.unscaled(data, settings)
                 )
-                survey.require_in_range(rows, np.array(found))
+                feature_statistics.require_in_range(data, np.array(found))
             self.eigenvalues[key] = found
         return self.eigenvalues[key]
 
@@ -95,23 +96,23 @@ class _Placed:
         run.model.__dict__ |= learnt
         settings = run.model._settings(self.problem)
         if "eta_rel" in run.point:
-            limit = survey.step_limit(
-                self.rows, settings, self.problem.total_weight, self.curvature(settings, False)
+            limit = safe_step.step_limit(
+                self.data, settings, self.problem.total_weight, self.curvature(settings, False)
             )
-            run.model.eta = run.point["eta_rel"] * limit / (2 * survey.MARGIN)
+            run.model.eta = run.point["eta_rel"] * limit / (2 * safe_step.MARGIN)
         return run.model._settings(self.problem)
 
     def finish(
         self, run: Run, settings: Settings, outcome: Outcome, study: Study
     ) -> dict[str, Any]:
-        model, rows, scores = run.model, self.rows, [None, None]
+        model, data, scores = run.model, self.data, [None, None]
         if not outcome.error:
             model._adopt(outcome, self.problem, outcome.costs)
             scores = [pair and model.score(*pair) for pair in ((self.X, self.y), study.eval_set)]
         return {
             "run": run.number,
             **run.point,
-            "n_samples": rows.n_rows,
+            "n_samples": data.shape.n_rows,
             "status": "diverged" if outcome.error else "warned" if outcome.warning else "ok",
             "message": str(outcome.error or outcome.warning or ""),
             "final_cost": None if outcome.error else float(outcome.costs[-1]),
@@ -120,10 +121,10 @@ class _Placed:
             "epochs": len(outcome.costs),
             "eta_": outcome.solution.eta,
             "lambda_max": self.curvature(settings, True),
-            "backend_": rows.backend,
+            "backend_": data.backend,
             "algorithm_": outcome.solution.algorithm,
-            "dtype": rows.dtype.name,
-            "device": "dask" if rows.device == "dask" else _device(rows.backend),
+            "dtype": data.dtype.name,
+            "device": "dask" if data.shape.remote else _device(data.backend),
             "versions": versions_line(),
             "transfer_seconds": self.transfer_seconds,
         }
@@ -144,8 +145,10 @@ class _Placed:
 
     def train(self, runs: list[Run], study: Study) -> Iterator[list[Finished]]:
         settings = {run.number: self.prepare(run) for run in runs}
-        keys = {number: stacking_key(own, self.rows.n_rows) for number, own in settings.items()}
-        size = max(1, _MOST_OUTPUTS // self.rows.coding.n_outputs)
+        keys = {
+            number: stacking_key(own, self.data.shape.n_rows) for number, own in settings.items()
+        }
+        size = max(1, _MOST_OUTPUTS // self.data.coding.n_outputs)
         for alike in _grouped(runs, lambda run: keys[run.number] or run.number):
             for stack in (alike[at] for at in spans(0, len(alike), size)):
                 yield self._train_stack(stack, [settings[run.number] for run in stack], study)

@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from adaline_xp._types import Array
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, labels
-from adaline_xp.inputs.problem import aligned, as_targets
+from adaline_xp.inputs.problem import as_targets, matched
 from adaline_xp.studies import grid as grids
 from adaline_xp.studies.identity import settings_digest
 from adaline_xp.studies.journal import Journal, digest_arrays
@@ -22,7 +22,7 @@ from adaline_xp.studies.stacks import Study, train_all
 
 def _checked(model: Adaline, X: Any, y: Any, reset: bool) -> tuple[Array, Array]:
     y = labels.as_labels(y) if is_classifier(model) else as_targets(y)
-    return aligned(model._features(X, reset), y, None)[:2]
+    return matched(model._features(X, reset), y, None)[:2]
 
 
 def _merit(row: Mapping[str, Any]) -> tuple[float, ...]:
@@ -68,11 +68,23 @@ def sweep(
 ) -> SweepResult:
     """Fit a copy of `estimator` for every combination of the lists in `grid`.
 
-    Besides the estimator's parameters, `grid` may hold `n_samples` (nested random subsets) and
-    `eta_rel` (the step, as a multiple of the safe one). Runs that differ only in step, penalty
-    strength or start share each pass over X. A run that diverges is a row with that status. With
-    `out`, rows are appended to that JSON Lines file, and the same call later resumes from it.
+    Runs that differ only in step, penalty strength or start share their work on X. A run that
+    diverges is a row with that status.
 
+    Parameters
+    ----------
+    estimator : AdalineClassifier or AdalineRegressor
+    X, y : as for `fit`
+    grid : dict of lists
+        Its keys are the estimator's parameters, `n_samples` (nested random subsets) and `eta_rel`
+        (the step, as a multiple of the safe one).
+    eval_set : (X, y), optional
+        Held-out rows, on which each run is scored.
+    out : path, optional
+        A JSON Lines file to which rows are appended. The same call later resumes from it.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> from adaline_xp import AdalineClassifier
     >>> model = AdalineClassifier(activation="linear", n_iter=50)

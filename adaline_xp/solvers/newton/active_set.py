@@ -156,7 +156,7 @@ def newton_step(objective: Objective, local: Local, point: Point) -> ProximalSte
         and count * count * sample.A.shape[0] <= _MOST_PRODUCTS
         and not sample.sparse
     ):
-        H = _Matrix(xp, *hessian_among(local, sample.columns(features), outputs, l2))
+        H = _Matrix(xp, *hessian_among(local, features, outputs, l2))
     else:
         used = xp.any(chosen, axis=1)
         H = _Products(local, xp.nonzero(used)[0], chosen[used], l2)

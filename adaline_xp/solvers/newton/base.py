@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.backends.libraries import to_host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.newton import line_search
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point
 from adaline_xp.solvers.newton.preparation import Prepared
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Start, raw_weights
+from adaline_xp.solvers.start import Start, raw_weights
 
 #: The relative gap to the optimum that `tol="auto"` stands for.
 _TOL, _LEAST_SQUARES_TOL = 1e-3, 1e-12
@@ -44,7 +44,7 @@ class Newton:
     def __init__(self, prepared: Prepared, run: Settings, start: Start) -> None:
         self.prepared, self.runs, self.start = prepared, [run], start
         self.objective = prepared.objective(run)
-        self.xp, self.eps = self.objective.xp, float(np.finfo(prepared.rows.dtype).eps)
+        self.xp, self.eps = self.objective.xp, float(np.finfo(prepared.data.dtype).eps)
         default = _LEAST_SQUARES_TOL if run.loss is LEAST_SQUARES else _TOL
         self.tol = default if run.default_tol else run.tol
         self.caution = _GAUSS_NEWTON_CAUTION if run.loss.saturates else 1
@@ -99,6 +99,6 @@ class Newton:
             velocity=None,
             first_cost=first_cost if carry.first_cost is None else carry.first_cost,
         )
-        algorithm = "factor" if prepared.on_factor else prepared.rows.algorithm
-        W = raw_weights(W, prepared.centre, prepared.problem.rows.dtype)
+        algorithm = "factor" if prepared.plan.table == "factor" else prepared.kernel.algorithm
+        W = raw_weights(W, prepared.centre, prepared.problem.data.dtype)
         return Solution(W, 1.0, self.alpha, algorithm, carry)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.rule import sampling
 from adaline_xp.solvers.newton.sample import Local
 
@@ -35,24 +36,25 @@ def identity(xp: Namespace, like: Array) -> Array:
     return xp.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
-def hessian_among(local: Local, A: Array, outputs: Array, l2: Array) -> tuple[Array, Array]:
+def hessian_among(local: Local, features: Array, outputs: Array, l2: Array) -> tuple[Array, Array]:
     """The Hessian among some weights, scaled to a unit diagonal, and the factors that scale it.
 
-    Weight i joins column i of A to the output `outputs[i]`, and has the penalty `l2[i]`.
+    Weight i joins `features[i]` to `outputs[i]`, and has the penalty `l2[i]`.
     """
-    xp, (diagonal, coupling) = local.sample.xp, local.outputs
-    A = xp.astype(A, xp.float64, copy=False)
-    if diagonal.shape[1] == 1:
-        B = A * xp.sqrt(diagonal)
-        H = B.T @ B
-    else:
-        B = A * xp.take(xp.sqrt(diagonal), outputs, axis=1)
-        H = xp.where(outputs[:, None] == outputs[None, :], B.T @ B, 0.0)
+    xp, A, (diagonal, coupling) = local.sample.xp, local.sample.dense, local.outputs
+    roots, lone = xp.sqrt(diagonal), diagonal.shape[1] == 1
+
+    def products(at: slice) -> Sums:
+        X = xp.take(A[at, :], features, axis=1)
+        factors = [roots] if coupling is None else [roots, coupling]
+        tables = (X * (f[at, :] if lone else xp.take(f[at, :], outputs, axis=1)) for f in factors)
+        return tuple(B.T @ B for B in tables)
+
+    H, *shared = combined(map(products, spans(0, A.shape[0], max(512, (1 << 17) // l2.shape[0]))))
+    H = H if lone else xp.where(outputs[:, None] == outputs, H, 0.0)
     # The first ridge covers what rounding leaves of the difference below.
     added = l2 + _ROUNDING * xp.linalg.diagonal(H) + TINY
-    if coupling is not None:
-        B = A * xp.take(coupling, outputs, axis=1)
-        H = H - B.T @ B
+    H = H - shared[0] if shared else H
     H = H + identity(xp, H) * (added + RIDGE * xp.linalg.diagonal(H))
     factors = xp.linalg.diagonal(H) ** -0.5
     return H * factors * factors[:, None], factors
@@ -64,11 +66,12 @@ def whole(local: Local, l2: Array) -> Curvature:
     shape = A.shape[1], local.outputs.diagonal.shape[1]
     number = xp.arange(shape[0] * shape[1], device=A.device)
     columns = number // shape[1]
-    A = A if shape[1] == 1 else xp.take(A, columns, axis=1)
     l2 = xp.take(l2[:, 0], columns)
-    H, factors = hessian_among(local, A, number % shape[1], l2)
+    H, factors = hessian_among(local, columns, number % shape[1], l2)
     levelled = local.outputs.coupling is not None
-    if levelled:  # Steps never shift all scores alike, so that direction may have any curvature.
+    if (
+        levelled
+    ):  # Hyperparameters never shift all scores alike, so that direction may have any curvature.
         least = xp.take(xp.max(xp.reshape(factors, shape), axis=1), columns)
         shift = factors / least
         H = H + xp.where(columns[:, None] == columns, shift[:, None] * shift, 0.0)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.backends.libraries import to_host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.solvers.newton.kronecker import Diagonal
 from adaline_xp.solvers.newton.objective import dot
 

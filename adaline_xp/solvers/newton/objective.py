@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from adaline_xp._types import Array, Host, Namespace
-from adaline_xp.backends.rows import Rows
+from adaline_xp.kernels.protocol import Kernel
 from adaline_xp.rule.losses import Loss
 
 
@@ -56,20 +56,25 @@ class Objective:
     design: Design | None = None
 
     def __init__(
-        self, rows: Rows, loss: Loss, scaling: Scaling, total_weight: float, l2: Host, l1: Host
+        self, kernel: Kernel, loss: Loss, scaling: Scaling, total_weight: float, l2: Host, l1: Host
     ) -> None:
-        self.rows, self.loss, self.scaling, self.total_weight = rows, loss, scaling, total_weight
-        self.xp, self.device = rows.algebra
+        self.kernel, self.loss, self.scaling, self.total_weight = (
+            kernel,
+            loss,
+            scaling,
+            total_weight,
+        )
+        self.data, self.xp, self.array = (
+            kernel.data,
+            kernel.data.algebra.xp,
+            kernel.data.algebra.put,
+        )
         self.n_passes = 0
         self.has_bias, self.has_l2 = bool(scaling.scale[0]), bool(l2.any())
         self.l2 = self.array(l2[:, None])
         self.l1 = self.array(l1[:, None]) if l1.any() else None
         self._scale = self.array(scaling.scale[:, None])
         self._mean_scale = self._scale / total_weight
-        (self._centre,) = rows.put_all([scaling.centre])
-
-    def array(self, values: Host) -> Array:
-        return self.xp.asarray(values, device=self.device)
 
     def weights(self, theta: Array) -> Array:
         """The `(m, 1 + n)` weights of X − centre."""
@@ -85,9 +90,12 @@ class Objective:
             delta, costs = self.loss.function(self.xp, design.scores(theta), design.Y)
             cost = float(self.xp.sum(design.weight @ costs))
             return self._penalised(theta, cost, design.A.T @ (delta * design.weight[:, None]))
-        W = self.rows.put(self.weights(theta)[None, ...])
-        G, cost = map(self.rows.to_algebra, self.rows.gradient(self.loss, W, self._centre))
-        cost = float(cost[0]) / self.total_weight
+        device, W = self.data.device, self.weights(theta)[None, ...]
+        if device is self.data.algebra:
+            total, G = self.kernel.value_and_grad(W)
+        else:
+            total, G = map(device.get, self.kernel.value_and_grad(device.put(W)))
+        cost = float(total[0]) / self.total_weight
         return self._penalised(theta, cost, G[0, ...].T * self._mean_scale)
 
     def _penalised(self, theta: Array, cost: float, gradient: Array) -> Point:

@@ -7,7 +7,7 @@ predicts next to no gain in its column. Once its unit has saturated, much may be
 from __future__ import annotations
 
 from adaline_xp._types import Array
-from adaline_xp.backends.libraries import is_sparse
+from adaline_xp.data.libraries import is_sparse
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Objective, Point

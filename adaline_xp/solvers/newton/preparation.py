@@ -7,20 +7,20 @@ import functools
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.backends.libraries import is_sparse
-from adaline_xp.backends.rows import Data, Job
+from adaline_xp.data.dataset import Arrays, Dataset, on_host
+from adaline_xp.dispatch.build import make_kernel
+from adaline_xp.dispatch.choose import Plan
+from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import conditioning, factor, feature_statistics
 from adaline_xp.solvers.newton.objective import Objective, Scaling
 from adaline_xp.solvers.newton.sample import Sampler
 from adaline_xp.solvers.newton.schedule import Size
-from adaline_xp.training import conditioning, factor, survey
-from adaline_xp.training.plan import Problem, can_whiten, worth_factoring
-from adaline_xp.training.settings import Settings
-from adaline_xp.training.start import Start, given_weights
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Start, given_weights
 
-#: Data of no more elements than this are copied once, centred and in float64.
-_SMALL = 1 << 17
 #: A penalty that is stronger than this, in the solver's coordinates, holds a weight at zero too.
 _STRONGEST = 1e30
 
@@ -28,43 +28,40 @@ _STRONGEST = 1e30
 class Prepared:
     """The rows to train on, their coordinates, and their samples."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.problem, self.settings, rows = problem, settings, problem.rows
-        n, m = rows.n_features, rows.coding.n_outputs
-        small = not rows.scattered and rows.n_rows * (n + m) <= _SMALL
-        linear = settings.loss is LEAST_SQUARES
-        self.whitens = linear and not settings.l1 and can_whiten(rows, settings.l2 > 0)
-        factors = linear and not small and worth_factoring(rows, 100)
-        self.on_factor = (self.whitens or factors) and not settings.plain
-        self.factor = factor.reduce_rows(rows) if self.whitens or self.on_factor else None
-        block = rows.on_host() if small and not self.on_factor else None
+    def __init__(self, problem: Problem, plan: Plan, job: Job, settings: Settings) -> None:
+        self.problem, self.plan, self.settings = problem, plan, settings
+        data: Dataset = problem.data
+        factors = plan.table == "factor" or plan.solver == "least squares"
+        self.factor = factor.reduce_rows(data) if factors else None
+        block = on_host(data) if plan.table == "copy" else None
         if self.factor:
             self.columns = self.factor.columns()
         elif block:
-            self.columns = survey.describe_block(rows, block)
+            self.columns = feature_statistics.describe_block(data, block)
         else:
-            self.columns = survey.describe(rows, settings.plain)
+            self.columns = feature_statistics.describe(data, settings.algorithm)
         # A sparse row would fill up. Its curvature is centred all the same.
-        least_mean = 1.0 if is_sparse(rows.data.X) and not (block or self.factor) else 0.0
+        least_mean = 1.0 if data.shape.sparse and not (block or self.factor) else 0.0
         self.centre, self.inverse_variance = conditioning.standardise(
-            self.columns, rows.dtype, settings.fit_intercept, least_mean
+            self.columns, data.dtype, settings.fit_intercept, least_mean
         )
-        copy = self.factor.data(self.centre) if self.factor and self.on_factor else None
         if block:
-            X, Y, weight = (None if part is None else part.astype(float) for part in block)
-            copy = Data(X if self.centre is None else X - self.centre, Y, weight)
-        #: Whether the rows are a small copy, from which the centre has been taken already.
-        self.copied = copy is not None
-        self.untuned = self.rows = rows if copy is None else rows.like(copy, np.dtype(float))
-        if not (settings.plain or self.copied):
-            self.rows = rows.tuned(Job(settings.loss, rows.n_rows, 20))
-        rows = self.rows
-        self.size = Size(rows.n_rows, 1 + n, m, rows.n_stored, is_sparse(rows.data.X))
-        self.sampler = Sampler()
+            copy = Arrays(*block).map(lambda part: part.astype(float))
+            data = data.like(copy if self.centre is None else copy._replace(X=copy.X - self.centre))
+        elif self.factor and plan.table == "factor":
+            data = data.like(self.factor.data(self.centre))
+        #: Whether the rows are a small table, from which the centre has been taken already.
+        self.copied = plan.table != "data"
+        self.kernel = make_kernel(plan, data, job, None if self.copied else self.centre)
+        self.data, shape = self.kernel.data, data.shape
+        self.size = Size(
+            shape.n_rows, 1 + shape.n_features, shape.n_outputs, shape.n_stored, shape.sparse
+        )
+        self.sampler = Sampler(self.data)
         self.target_means = problem.target_means()
         #: Roughly the mean cost of a model that says nothing.
-        self.null_cost = problem.idle_cost / problem.total_weight
-        if linear and settings.fit_intercept:
+        self.null_cost = problem.null_cost / problem.total_weight
+        if settings.loss is LEAST_SQUARES and settings.fit_intercept:
             spread = self.null_cost - float(self.target_means @ self.target_means) / 2
             self.null_cost = max(spread, 1e-16 * self.null_cost)
 
@@ -80,17 +77,19 @@ class Prepared:
         mean, variance = self.columns
         origin = mean * self.settings.fit_intercept
         taken = self.centre if self.copied and self.centre is not None else 0
-        shift = (origin - taken).astype(self.untuned.dtype)
-        (total,) = self.untuned.reduce(statistics.absolute_deviations, shift)
+        shift = (origin - taken).astype(self.data.dtype)
+        (total,) = self.data.reduce(statistics.absolute_deviations, shift)
         return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
 
     def objective(self, run: Settings) -> Objective:
         scale = self.scaling.scale
         slopes = scale * (np.arange(len(scale)) > 0)
         l2, l1 = (np.minimum(s, _STRONGEST) for s in (run.l2 * slopes * slopes, run.l1 * slopes))
-        objective = Objective(self.rows, run.loss, self.scaling, self.problem.total_weight, l2, l1)
+        objective = Objective(
+            self.kernel, run.loss, self.scaling, self.problem.total_weight, l2, l1
+        )
         objective.isotropic = run.chooses_strength
-        if self.copied and self.rows.algebra[0] is self.rows.xp:
+        if self.copied and self.data.algebra is self.data.device:
             objective.design = self.sampler.complete(objective, float64=True)
         return objective
 
@@ -98,7 +97,7 @@ class Prepared:
         """T such that T Tᵀ is the pseudo-inverse of the Hessian of least squares."""
         assert self.factor is not None
         T = conditioning.whitener(
-            self.factor, self.centre, self.inverse_variance, run.l2, self.problem.rows.dtype
+            self.factor, self.centre, self.inverse_variance, run.l2, self.problem.data.dtype
         )
         return self._in_coordinates(T)
 

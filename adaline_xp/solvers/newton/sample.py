@@ -10,10 +10,12 @@ import numpy as np
 import scipy.sparse
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.backends.libraries import is_sparse, to_host
-from adaline_xp.backends.rows import Importance
+from adaline_xp.data.dataset import Dataset
+from adaline_xp.data.dense import holding
+from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.rule.gradient import Block, uncentred
 from adaline_xp.rule.losses import LEAST_SQUARES, HessianFunction, OutputHessian
+from adaline_xp.solvers.newton.drawing import Importance, RowSampler
 from adaline_xp.solvers.newton.objective import Objective, Scaling
 
 #: A sample of more elements is float32, in which products take half the time.
@@ -78,11 +80,6 @@ def localise(sample: Sample, hessian: HessianFunction, theta: Array) -> Local:
     return Local(sample, OutputHessian(diagonal * weight + _LEAST_CURVATURE, coupling))
 
 
-def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
-    targets = xp.full_like(z[:, :1], 1)
-    return xp.sum(hessian(xp, z, targets).variances(), axis=1)
-
-
 def _sparse_design(X: Any, scaling: Scaling, dtype: Any) -> Any:
     n_rows, n = X.shape
     if scaling.centre is not None:
@@ -101,13 +98,13 @@ def _in_coordinates(objective: Objective, block: Block, float64: bool) -> Sample
     if is_sparse(X):
         A, Y = _sparse_design(X, objective.scaling, dtype), xp.astype(Y, dtype, copy=False)
     else:
-        targets, Y = Y, xp.empty(Y.shape[::-1], dtype=dtype, device=objective.device).T
+        targets, Y = Y, xp.empty(Y.shape[::-1], dtype=dtype, device=objective.data.algebra.handle).T
         Y[...] = xp.astype(targets, dtype, copy=False)
-        A = xp.empty((n_rows, 1 + n), dtype=dtype, device=objective.device)
+        A = xp.empty((n_rows, 1 + n), dtype=dtype, device=objective.data.algebra.handle)
         A[:, 0] = float(scale[0])
         shift = 0.0 if centre is None else objective.array(centre)
-        factors = objective.array(scale[1:].astype(objective.rows.dtype_for(scale)))
-        size = max(1, objective.rows.block_elements // n)
+        factors = objective.array(holding(scale[1:], objective.data.dtype))
+        size = max(1, objective.data.algebra.block_elements // n)
         for start in range(0, n_rows, size):
             at = slice(start, min(start + size, n_rows))
             A[at, 1:] = xp.astype((X[at, :] - shift) * factors, dtype, copy=False)
@@ -119,12 +116,13 @@ def _in_coordinates(objective: Objective, block: Block, float64: bool) -> Sample
 class Sampler:
     """Draws the samples of one set of rows. One that holds them all is made only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: Dataset) -> None:
+        self._rows = RowSampler(data)
         self._complete: Sample | None = None
 
     def complete(self, objective: Objective, float64: bool = False) -> Sample:
         if self._complete is None:
-            block = objective.rows.draw(None, objective.rows.n_rows)
+            block = self._rows.draw(None, 1.0)
             self._complete = _in_coordinates(objective, block, float64)
         return self._complete
 
@@ -132,13 +130,12 @@ class Sampler:
         """About `size` rows, drawn by their curvature at theta and by their length."""
         hessian = objective.loss.hessian
         assert hessian is not None
-        if self._complete is not None or size >= objective.rows.n_rows:
+        if self._complete is not None or size >= objective.data.shape.n_rows:
             return localise(self.complete(objective), hessian, theta)
         centre, W = objective.scaling.centre, to_host(objective.weights(theta))
         W = W if centre is None else uncentred(np, W, centre)
         varies = objective.loss is not LEAST_SQUARES and W[:, 1:].any()
-        importance = Importance(
-            *objective.scaling, W if varies else None, _total_curvature, {"hessian": hessian}
-        )
-        sample = _in_coordinates(objective, objective.rows.draw(importance, size), False)
+        importance = Importance(objective.scaling, W if varies else None, hessian)
+        block = self._rows.draw(importance, size / objective.data.shape.n_rows)
+        sample = _in_coordinates(objective, block, False)
         return localise(sample, hessian, theta)

@@ -1,1 +1,0 @@
-"""The NumPy backend: blocks of rows on all cores, through BLAS or through Numba loops."""

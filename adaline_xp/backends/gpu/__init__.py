@@ -1,1 +1,0 @@
-"""The CuPy backend: Triton kernels where they suit the job, and cuBLAS elsewhere."""

@@ -1,0 +1,1 @@
+"""Where rows lie, and how a sum over them is split. Never what to compute."""

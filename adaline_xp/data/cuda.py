@@ -1,0 +1,136 @@
+"""The CuPy backend's data."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import array_api_compat.cupy
+import cupy
+import cupyx.scipy.sparse
+import numpy as np
+
+from adaline_xp._types import Array, Host
+from adaline_xp.data.cuda_transfer import stream_through, upload
+from adaline_xp.data.dataset import Arrays, Dataset, InMemory
+from adaline_xp.data.dense import DenseDataset
+from adaline_xp.data.device import Device
+from adaline_xp.data.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.sparse import SparseDataset
+from adaline_xp.data.streamed import StreamedDataset, fits
+from adaline_xp.errors import BackendError
+from adaline_xp.rule.gradient import Coding
+
+
+def free_bytes() -> int:
+    """What CuPy can still allocate on the current device."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+
+@contextlib.contextmanager
+def _on_device(device: Any) -> Iterator[None]:
+    try:
+        with device, np.errstate(all="ignore"):
+            yield
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise MemoryError(
+            f"GPU {device.id} has too little free memory ({error}). Free some, or pass X as a "
+            'NumPy array with backend="cupy", which streams it through.'
+        ) from error
+
+
+class CudaDevice(Device):
+    """The current GPU, for work on about `n_elements`."""
+
+    def __init__(self, n_elements: int) -> None:
+        super().__init__(array_api_compat.cupy, cupy.cuda.Device(), "cupy")
+        # Tensor cores for TF32 and float64 came with compute capability 8.0.
+        self.platform = "cuda" if int(self.handle.compute_capability) >= 80 else "other"
+        if n_elements >= 1 << 20:  # Asking for the free memory takes longer than a small job.
+            self.block_elements = min(1 << 26, free_bytes() // 128)
+
+    def active(self) -> contextlib.AbstractContextManager[Any]:
+        return _on_device(self.handle)
+
+    def put(self, array: Host) -> Array:
+        return cupy.asarray(array)
+
+    def get(self, array: Array) -> Host:
+        return cupy.asnumpy(array)  # type: ignore[no-any-return]
+
+    def select(self, array: Array, at: slice | Array) -> Array:
+        return array[at]
+
+
+def _current_device() -> Any:
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        return cupy.cuda.Device()
+    except RuntimeError as error:
+        raise BackendError(f'backend="cupy" found no usable GPU: {error}') from error
+
+
+def devices() -> list[str]:
+    _current_device()
+    numbers = range(cupy.cuda.runtime.getDeviceCount())
+    return [cupy.cuda.runtime.getDeviceProperties(number)["name"].decode() for number in numbers]
+
+
+def device_of(array: Array) -> Any:
+    """The device of a CuPy array or a CUDA tensor."""
+    if library_of(array) == "torch":
+        return cupy.cuda.Device(array.device.index)
+    return (array.data if is_sparse(array) else array).device
+
+
+def from_dlpack(array: Any) -> Array:
+    return cupy.from_dlpack(array)
+
+
+def _shared(array: Array) -> Array:
+    """The array as CuPy's if it is on one GPU already, and otherwise as NumPy's."""
+    if library_of(array) == "jax" and [device.platform for device in array.devices()] == ["gpu"]:
+        return from_dlpack(array)
+    return array if library_of(array) == "cupy" else to_host(array)
+
+
+def moved(array: Array) -> Array:
+    """The array on the current device."""
+    array = _shared(array)
+    if is_sparse(array) and library_of(array) == "numpy":
+        if array.nnz >= 1 << 31:
+            raise ValueError(
+                f"X has {array.nnz} entries, and a CuPy sparse matrix holds fewer than 2³¹."
+            )
+        return cupyx.scipy.sparse.csr_matrix(
+            array if array.dtype.char in "fd" else array.astype(float)
+        )
+    return (
+        array
+        if is_sparse(array)
+        else upload(array)
+        if library_of(array) == "numpy"
+        else cupy.asarray(array)
+    )
+
+
+def in_memory(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> InMemory:
+    """On the GPU that holds X, or else on the current one."""
+    current, X = _current_device(), _shared(arrays.X)
+    with _on_device(device_of(X) if library_of(X) == "cupy" else current):
+        arrays = arrays._replace(X=X).map(moved)
+        device = CudaDevice(X.shape[0] * (X.shape[1] + coding.n_outputs))
+        return (SparseDataset if is_sparse(X) else DenseDataset)(arrays, coding, dtype, device)
+
+
+def place(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Dataset:
+    with _on_device(_current_device()):
+        arrays = arrays._replace(X=_shared(arrays.X))
+        if not isinstance(arrays.X, np.ndarray) or fits(arrays, free_bytes):
+            return in_memory(arrays, coding, dtype)
+        return StreamedDataset(
+            arrays, free_bytes(), lambda piece: in_memory(piece, coding, dtype), stream_through
+        )

@@ -1,0 +1,80 @@
+"""Host rows that are too many for a device. What fits stays there, and the rest passes through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from adaline_xp._types import Host
+from adaline_xp.data import host
+from adaline_xp.data.blocks import Sums, combined, spans
+from adaline_xp.data.dataset import Arrays, InMemory, Result
+from adaline_xp.data.device import HOST
+from adaline_xp.data.libraries import to_host
+
+#: `(arrays, selections, most rows) -> each selection's rows on the device`.
+Sender = Callable[[Arrays, Iterable[Any], int], Iterator[Arrays]]
+_PIECE_BYTES = 1 << 28
+
+
+def _bytes(arrays: Arrays) -> int:
+    return sum(int(part.nbytes) for part in arrays if part is not None)
+
+
+def _room(free: int) -> int:
+    """What data may take. The rest is for scratch, and for two pieces on their way."""
+    return free - min(free // 2, 4 << 30)
+
+
+def fits(arrays: Arrays, free_bytes: Callable[[], int]) -> bool:
+    return _bytes(arrays) < 1 << 24 or _bytes(arrays) <= _room(free_bytes())
+
+
+class StreamedDataset:
+    def __init__(
+        self, arrays: Arrays, free: int, place: Callable[[Arrays], InMemory], send: Sender
+    ) -> None:
+        self.arrays = arrays = arrays.map(to_host)
+        row_bytes, n_rows = _bytes(arrays) // len(arrays.X), len(arrays.X)
+        self.piece_rows = min(_PIECE_BYTES, free // 16) // row_bytes
+        if not self.piece_rows:
+            raise MemoryError(
+                f"The device has {free} bytes free, which is too little for rows of {row_bytes}."
+            )
+        self._place, self._send = place, send
+        self.kept = kept = place(arrays.map(lambda part: part[: _room(free) // row_bytes]))
+        self.coding, self.dtype, self.backend = kept.coding, kept.dtype, kept.backend
+        self.device = kept.device
+        self.algebra = HOST
+        self.shape = kept.shape._replace(
+            n_rows=n_rows, n_stored=arrays.X.size, travel_seconds=arrays.X.itemsize * 1e-10
+        )
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.kept.active()
+
+    def like(self, arrays: Arrays) -> InMemory:
+        return self.kept.like(arrays)
+
+    def pieces(self, selections: Iterable[Any] | None = None) -> Iterator[InMemory]:
+        """Each selection of at most `piece_rows` rows, by default of those that are not kept."""
+        if selections is None:
+            selections = spans(self.kept.shape.n_rows, self.shape.n_rows, self.piece_rows)
+        return map(self._place, self._send(self.arrays, selections, self.piece_rows))
+
+    def map_parts(self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
+        return [task(self.kept), *map(task, self.pieces())]
+
+    def reduce(
+        self,
+        function: Callable[..., Sums],
+        *arrays: Host,
+        sample: int | None = None,
+        **options: Any,
+    ) -> tuple[Host, ...]:
+        if sample:
+            local = host.place(self.arrays, self.coding, self.dtype)
+            return local.reduce(function, *arrays, sample=sample, **options)
+        parts = (piece for group in ([self.kept], self.pieces()) for piece in group)
+        return combined(part.reduce(function, *arrays, **options) for part in parts)

@@ -1,0 +1,1 @@
+"""Decides once what will run, and builds it."""

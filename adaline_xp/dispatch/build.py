@@ -1,0 +1,128 @@
+"""Builds the kernel that a plan names. One that fails gives way to the plain rule at once."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from adaline_xp._types import Host
+from adaline_xp.data.blocks import Sums, combined
+from adaline_xp.data.dataset import Dataset, InMemory
+from adaline_xp.data.streamed import StreamedDataset
+from adaline_xp.dispatch.choose import KernelName, Plan, choose, kernel_job, plain_kernel
+from adaline_xp.errors import KernelWarning
+from adaline_xp.kernels.clock import compiling
+from adaline_xp.kernels.partitioned import RemoteKernel, StreamedKernel
+from adaline_xp.kernels.protocol import Job, Kernel, Scorer, Unsuitable
+from adaline_xp.rule import statistics
+from adaline_xp.rule.losses import LEAST_SQUARES
+
+Result = TypeVar("Result")
+
+#: By name, so that no compiler is imported before it is needed.
+_KERNELS: dict[KernelName, str] = {
+    "reference": "reference:ReferenceKernel",
+    "block form": "block_form:BlockFormKernel",
+    "xla": "xla:XlaKernel",
+    "numba gradient": "numba.dense:DenseGradient",
+    "numba batches": "numba.dense:DenseBatches",
+    "numba samples": "numba.dense:DenseSamples",
+    "numba around blas": "numba.dense:AroundBlas",
+    "numba sparse gradient": "numba.sparse:SparseGradient",
+    "numba sparse batches": "numba.sparse:SparseBatches",
+    "triton gradient": "triton.fused:TritonGradient",
+    "triton epochs": "triton.fused:TritonEpochs",
+}
+#: The seconds that each kind of job has had on the plain rule, on a CPU.
+_spent: dict[tuple[Any, ...], float] = collections.defaultdict(float)
+
+
+def make_plan(data: Dataset, job: Job) -> Plan:
+    """`choose`, with the account of the work so far."""
+    shape, loss = data.shape, getattr(job.loss.function, "__code__", type(job.loss.function))
+    size = job.rows_per_batch(shape.n_rows)
+    kind = loss, shape.dtype, shape.sparse, job.update, job.predicts, job.watched, size == 1
+    plan = choose(shape, job, _spent[kind])
+    if shape.platform == "cpu" and plan.solver == "gradient descent" and job.algorithm != "plain":
+        _spent[kind] += (
+            job.n_epochs * plan.epoch_seconds if plan.kernel == "reference" else math.inf
+        )
+    return plan
+
+
+@functools.cache
+def _resolved(name: str) -> Any:
+    with compiling():  # Importing a compiler is part of the wait for it.
+        return pkgutil.resolve_name(f"adaline_xp.kernels.{name}")
+
+
+def _or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    try:
+        return fused()
+    except Unsuitable:
+        pass
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
+        warnings.warn(message + cause, KernelWarning, stacklevel=3)
+    return plain()
+
+
+def _in_memory(name: KernelName, centre: Host | None, data: Dataset, job: Job) -> Any:
+    def plain() -> Any:
+        return _resolved(_KERNELS[plain_kernel(data.shape)])(data, job, centre)
+
+    if name in ("reference", "xla"):
+        return plain()
+    # For JAX on a GPU, the kernels run on the same buffers as CuPy sees them.
+    lent = getattr(data, "in_cupy", None) or data
+    return _or_plain(lambda: _resolved(_KERNELS[name])(lent, job, centre), plain)
+
+
+def make_kernel(plan: Plan, data: Dataset, job: Job, centre: Host | None = None) -> Kernel:
+    """`data` is the plan's table."""
+    job = kernel_job(data.shape, job, plan.solver)
+    build = functools.partial(_in_memory, plan.kernel, centre)
+    if data.shape.remote:
+        return RemoteKernel(data, job, build)
+    if isinstance(data, StreamedDataset):
+        # A batch that comes in several pieces needs each one's gradient.
+        gradient = (
+            "triton gradient" if plan.kernel in ("triton epochs", "block form") else plan.kernel
+        )
+        return StreamedKernel(data, job, build, functools.partial(_in_memory, gradient, centre))
+    kernel: Kernel = build(data, job)
+    return kernel
+
+
+def kernel_for(data: Dataset, job: Job, centre: Host | None = None) -> Kernel:
+    """For a job that is no fit."""
+    return make_kernel(make_plan(data, job), data, job, centre)
+
+
+def scorer_for(data: Dataset, algorithm: str) -> Scorer:
+    job = Job(LEAST_SQUARES, algorithm=algorithm, predicts=True)
+    scorer: Scorer = _in_memory(make_plan(data, job).kernel, None, data, job)
+    return scorer
+
+
+def _moments_on_gpu(shift: Host, part: InMemory) -> Sums:
+    lent = getattr(part, "in_cupy", None) or part
+    return _or_plain(
+        lambda: _resolved("triton.fused:feature_moments")(lent, shift),
+        lambda: part.reduce(statistics.feature_moments, shift),
+    )
+
+
+def feature_moments(data: Dataset, shift: Host, algorithm: str) -> Sums:
+    """`statistics.feature_moments` of all rows."""
+    if data.shape.platform != "cuda" or data.shape.sparse or algorithm == "plain":
+        return data.reduce(statistics.feature_moments, shift)
+    return combined(data.map_parts(functools.partial(_moments_on_gpu, shift)))

@@ -1,0 +1,1 @@
+"""The ways to take a gradient, make updates and score rows. All give the same numbers."""

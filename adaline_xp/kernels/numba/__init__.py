@@ -1,0 +1,1 @@
+"""Loops that Numba compiles, for a CPU."""

@@ -1,0 +1,45 @@
+"""Compiles a loop for the programs and the kind of data that it will meet."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from numba import njit
+
+from adaline_xp.kernels.numba.simd import ProgramType
+from adaline_xp.kernels.tracing import Program
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+#: For a thin layer around large helpers, which LLVM would otherwise optimise once more.
+inlined = njit(inline="always", **OPTIONS)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
+
+
+# Numba's cache notices an edit to a function's own file, but not to the files that it calls into.
+_SOURCES = _digest([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
+
+
+@functools.lru_cache(maxsize=256)
+def compiled(
+    loop: Callable[..., None], programs: tuple[Program, ...], kinds: Hashable, on_disk: bool
+) -> Callable[..., Any]:
+    """`loop` with its leading arguments bound to `programs`. `kinds` tells argument types apart."""
+    copy = FunctionType(loop.__code__, loop.__globals__)
+    # A cache file for each variant: processes that add to one shared index can mix up its entries.
+    copy.__qualname__ = f"{loop.__name__}_{_digest((programs, kinds, _SOURCES))}"
+    dispatcher = njit(no_cfunc_wrapper=True, **OPTIONS)(copy)
+    if on_disk:
+        with contextlib.suppress(RuntimeError):  # No folder can be written to.
+            dispatcher.enable_caching()
+    types = (ProgramType(program, f"program_{_digest(program)}") for program in programs)
+    return functools.partial(dispatcher, *(SimpleNamespace(_numba_type_=kind) for kind in types))

@@ -1,0 +1,1 @@
+"""Programs that Triton compiles and CuPy launches, for an NVIDIA GPU."""

@@ -1,0 +1,87 @@
+"""Loads compiled kernels into CuPy and launches them. Only this file needs a GPU to run them."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+
+from adaline_xp._types import Array
+from adaline_xp.data.cuda import free_bytes
+from adaline_xp.kernels.triton.compiler import Call, compiled, parameters
+
+Launch = Callable[[], None]
+#: The launches in one graph.
+_GRAPH = 64
+
+
+@functools.lru_cache(maxsize=512)
+def _loaded(kernel: Any, device: int) -> Any:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        function = cupy.RawModule(path=file.name).get_function(kernel.metadata.name)
+    function.max_dynamic_shared_size_bytes = kernel.metadata.shared
+    return function
+
+
+class Gpu:
+    """One device. It must be the current one whenever a method is called."""
+
+    xp = cupy
+    get = staticmethod(cupy.asnumpy)
+    free_bytes = staticmethod(free_bytes)
+
+    def __init__(self, number: int) -> None:
+        device = cupy.cuda.Device(number)
+        self.number, self.capability = number, int(device.compute_capability)
+        self.processors = device.attributes["MultiProcessorCount"]
+        self.shared_bytes = device.attributes["MaxSharedMemoryPerBlockOptin"]
+
+    @staticmethod
+    def address(array: Array) -> int:
+        return int(array.data.ptr)
+
+    @staticmethod
+    def idle() -> bool:
+        return bool(cupy.cuda.get_current_stream().done)
+
+    def capacity(self, call: Call) -> int:
+        """How many programs of a kernel the device runs at once."""
+        kernel = compiled(call, self.capability)
+        each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            _loaded(kernel, self.number).kernel.ptr, 32 * call.warps, kernel.metadata.shared
+        )
+        return int(self.processors * max(each, 1))
+
+    def bind(self, call: Call, *grid: int) -> Launch:
+        """A function that launches the kernel on the current stream."""
+        kernel = compiled(call, self.capability)
+        function = _loaded(kernel, self.number)
+        return functools.partial(
+            function, grid, (32 * call.warps,), parameters(call), shared_mem=kernel.metadata.shared
+        )
+
+    def repeat(self, launches: Sequence[Launch], count: int) -> object:
+        """Run the launches `count` times over. Keep the result until they have finished."""
+        graph, together = None, max(1, _GRAPH // len(launches))
+        if count >= 4 * together:  # A graph spares Python's cost, which exceeds a small kernel's.
+            with cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                try:
+                    for launch in [*launches] * together:
+                        launch()
+                finally:
+                    graph = stream.end_capture()
+            for _ in range(count // together):
+                graph.launch()
+            count %= together
+        for launch in [*launches] * count:
+            launch()
+        return graph
+
+
+gpu = functools.cache(Gpu)

@@ -1,0 +1,179 @@
+"""An estimator's parameters, checked and resolved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
+
+
+class Settings(NamedTuple):
+    activation_name: str
+    activation: Activation
+    loss: Loss
+    eta: float | None  # None is "auto".
+    n_iter: int
+    tol: float | None
+    #: Whether `tol` is "auto".
+    default_tol: bool
+    batch_size: int | None
+    shuffle: bool
+    mean: bool
+    schedule: Callable[[int], float] | None
+    power_t: float  # 0 unless the schedule is "invscaling".
+    momentum: float
+    nesterov: bool
+    l1: float
+    l2: float
+    #: Whether the penalty is L2 on scaled features, with a strength from the data.
+    chooses_strength: bool
+    algorithm: str
+    fit_intercept: bool
+    random_state: Any
+    verbose: bool
+
+    @property
+    def alpha(self) -> float:
+        return self.l1 + self.l2
+
+    def rows_per_batch(self, n_rows: int) -> int:
+        return min(self.batch_size or n_rows, n_rows)
+
+
+def choice(name: str, value: Any, options: Collection[str | None], also: str = "") -> Any:
+    if not (isinstance(value, str | None) and value in options):
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"{name} must be one of {listed}{also}; got {value!r}.")
+    return value
+
+
+def number(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and math.isfinite(value) and holds(float(value))):
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+    return float(value)
+
+
+def count(name: str, value: Any, also: str = "") -> int:
+    wanted = f"a whole number of at least 1{also}"
+    return int(number(name, value, wanted, lambda x: isinstance(value, Integral) and x >= 1))
+
+
+def flag(name: str, value: Any) -> bool:
+    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def activation_name(p: Mapping[str, Any], classifies: bool) -> str:
+    """The activation that the parameters `p` ask for."""
+    name: str = choice("activation", p["activation"], [*["auto"] * classifies, *ACTIVATIONS])
+    if name != "auto":
+        return name
+    return "softmax" if _is_auto(p["eta"]) and _is_auto(p["loss"]) else "sigmoid"
+
+
+def activation_of(name: Any, independent: bool) -> Activation:
+    """`independent` says that each output is a yes or no of its own."""
+    activation = ACTIVATIONS[choice("activation", name, ACTIVATIONS)]
+    return (
+        ACTIVATIONS[activation.independent]
+        if independent and activation.independent
+        else activation
+    )
+
+
+def loss_of(name: str, loss: Any, activation: Activation) -> Loss:
+    if callable(loss):
+        return Loss(loss, built_in=False)
+    offered = ACTIVATIONS[name].losses
+    choice("loss", loss, ["auto", *offered], f" or a function, with activation={name!r}")
+    return activation.losses[next(iter(offered)) if loss == "auto" else loss]
+
+
+def random_weights(generator: np.random.RandomState, shape: tuple[int, int]) -> Host:
+    """The textbook's start, with the bias in column 0."""
+    return generator.normal(0, 0.01, shape)
+
+
+def _random_state(value: Any) -> Any:
+    if not (value is None or isinstance(value, np.random.RandomState)):
+        wanted = "None, a RandomState or a whole number from 0 to 2**32 - 1"
+        number(
+            "random_state", value, wanted, lambda x: isinstance(value, Integral) and 0 <= x < 2**32
+        )
+    return value
+
+
+def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settings:
+    """Check the parameters `p` of an estimator."""
+    name = activation_name(p, classifies)
+    activation = activation_of(name, independent)
+    loss = loss_of(name, p["loss"], activation)
+    eta = None
+    if not _is_auto(p["eta"]):
+        eta = number("eta", p["eta"], 'a positive number or "auto"', lambda x: x > 0)
+    tol = None
+    if not (p["tol"] is None or _is_auto(p["tol"])):
+        tol = number("tol", p["tol"], 'at least 0, None or "auto"', lambda x: x >= 0)
+    schedule = p["schedule"]
+    if not callable(schedule):
+        choice("schedule", schedule, ("constant", "invscaling"), " or a function")
+    power_t = number("power_t", p["power_t"], "at least 0", lambda x: x >= 0)
+    momentum = number("momentum", p["momentum"], "at least 0 and below 1", lambda x: 0 <= x < 1)
+    alpha = 1e-4
+    if p["alpha"] is not None:
+        alpha = number("alpha", p["alpha"], "at least 0, or None", lambda x: x >= 0)
+    ratio = number("l1_ratio", p["l1_ratio"], "from 0 to 1", lambda x: 0 <= x <= 1)
+    shares = {
+        "auto": (0, p["alpha"] is not None),
+        None: (0, 0),
+        "l2": (0, 1),
+        "l1": (1, 0),
+        "elasticnet": (ratio, 1 - ratio),
+    }
+    l1, l2 = shares[choice("penalty", p["penalty"], shares)]
+    unnamed = p["penalty"] == "auto" and p["alpha"] is None
+    manual = {
+        "a loss function": callable(p["loss"]),
+        "a schedule": schedule != "constant",
+        "momentum": momentum > 0,
+    }
+    for what, used in manual.items():
+        if used and eta is None:
+            raise ValueError(f'eta="auto" cannot be used with {what}. Give eta as a number.')
+    return Settings(
+        activation_name=name,
+        activation=activation,
+        loss=loss,
+        eta=eta,
+        n_iter=count("n_iter", p["n_iter"]),
+        tol=tol,
+        default_tol=_is_auto(p["tol"]),
+        batch_size=None
+        if p["batch_size"] is None
+        else count("batch_size", p["batch_size"], ", or None"),
+        shuffle=flag("shuffle", p["shuffle"]),
+        mean=choice("reduction", p["reduction"], ("sum", "mean")) == "mean",
+        schedule=schedule if callable(schedule) else None,
+        power_t=power_t if schedule == "invscaling" else 0.0,
+        momentum=momentum,
+        nesterov=flag("nesterov", p["nesterov"]),
+        l1=alpha * l1,
+        l2=alpha * l2,
+        chooses_strength=unnamed and classifies and eta is None and loss.dispersion is not None,
+        algorithm=choice("algorithm", p["algorithm"], ("auto", "fused", "plain")),
+        fit_intercept=flag("fit_intercept", p["fit_intercept"]),
+        random_state=_random_state(p["random_state"]),
+        verbose=bool(p["verbose"]),
+    )

@@ -1,0 +1,83 @@
+"""The order of the rows and the scale of each step, drawn on the host for every backend."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.data.dataset import Dataset
+from adaline_xp.data.libraries import to_host
+from adaline_xp.kernels.protocol import EpochChunk, Job
+from adaline_xp.settings import Settings
+
+
+class Batches:
+    """Deals out the epochs of one fit, a chunk at a time."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        job: Job,
+        settings: Settings,
+        total_weight: float,
+        penalised: bool,
+        generator: np.random.RandomState | None,
+        t: int,
+    ) -> None:
+        self.settings, self.generator, self.t, self.n_rows = (
+            settings,
+            generator,
+            t,
+            data.shape.n_rows,
+        )
+        size = job.rows_per_batch(data.shape.n_rows)
+        self.per_epoch = -(-data.shape.n_rows // size)
+        # One value stands for all batches unless the last is shorter, and that matters.
+        self.batch_weights = np.full(1, total_weight * size / data.shape.n_rows)
+        self.mean = settings.mean and settings.eta is not None
+        if data.shape.n_rows % size and (self.mean or penalised):
+            self.batch_weights = np.repeat(self.batch_weights, self.per_epoch)
+            self.batch_weights[-1] *= data.shape.n_rows % size / size
+        weighted = penalised and self.per_epoch > 1 and data.arrays.weight is not None
+        self.weight = to_host(data.arrays.weight).astype(np.float64) if weighted else None
+        self.size = size
+
+    @property
+    def most_epochs(self) -> int:
+        """Bounds the memory of a chunk."""
+        scheduled = self.settings.schedule or self.settings.power_t
+        return max(
+            1, (1 << 21) // (self.n_rows if self.generator else self.per_epoch if scheduled else 1)
+        )
+
+    def _schedule(self, n_epochs: int) -> Host | float:
+        settings = self.settings
+        times = range(self.t + 1, self.t + 1 + n_epochs * self.per_epoch)
+        if settings.schedule:
+            scales = np.fromiter(map(settings.schedule, times), float, len(times))
+            if len(bad := np.flatnonzero(~(np.isfinite(scales) & (scales >= 0)))):
+                raise ValueError(
+                    f"schedule must give a finite number of at least 0; it gave {scales[bad[0]]} "
+                    f"for t={times[bad[0]]}."
+                )
+        elif settings.power_t:
+            scales = np.arange(times.start, times.stop, dtype=float) ** -settings.power_t
+        else:
+            return 1.0
+        return scales.reshape(n_epochs, -1)
+
+    def take(self, n_epochs: int) -> EpochChunk:
+        order = None
+        if self.generator:
+            orders = [self.generator.permutation(self.n_rows) for _ in range(n_epochs)]
+            order = np.stack(orders) if n_epochs > 1 else orders[0][None, :]
+        step_scale, batch_weight = self._schedule(n_epochs), self.batch_weights[None, :]
+        if self.mean:
+            step_scale = step_scale / batch_weight
+        if self.weight is not None:
+            ordered = self.weight[None, :] if order is None else self.weight[order]
+            batch_weight = np.add.reduceat(ordered, np.arange(0, self.n_rows, self.size), axis=1)
+        factors = np.empty((*np.broadcast_shapes(np.shape(step_scale), batch_weight.shape), 2))
+        factors[..., 0], factors[..., 1] = step_scale, batch_weight
+        self.t += n_epochs * self.per_epoch
+        return EpochChunk(n_epochs, factors, order)

@@ -1,0 +1,68 @@
+"""The coordinates in which `eta="auto"` steps. They change the path, never the objective."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from adaline_xp._types import Host
+from adaline_xp.solvers.factor import Factor
+from adaline_xp.solvers.feature_statistics import Columns
+
+
+def standardise(
+    columns: Columns, dtype: np.dtype[Any], fit_intercept: bool, least_mean: float
+) -> tuple[Host | None, Host]:
+    """The centre to take off X, and each column's share of the step: 1/variance, or else 0.
+
+    A mean of under `least_mean` standard deviations is left in, so that sparse rows stay sparse.
+    """
+    mean, variance = columns
+    constant = variance <= (np.finfo(dtype).eps * mean) ** 2
+    centred = (mean**2 >= least_mean**2 * variance) & fit_intercept
+    centre = np.where(centred, mean, 0).astype(dtype)
+    spread = variance + (mean - centre) ** 2
+    moves = ~(constant & centred) & (spread > 0)
+    scale = np.concatenate(
+        [[fit_intercept], np.divide(1, spread, np.zeros_like(spread), where=moves)]
+    )
+    if not np.isfinite(scale).all():
+        raise ValueError("X has a column too small for its variance to fit in float64. Rescale it.")
+    return centre if centre.any() else None, scale
+
+
+def whitener(
+    factor: Factor, centre: Host | None, scale: Host, l2: float, dtype: np.dtype[Any]
+) -> Host:
+    """T such that T Tᵀ is the pseudo-inverse of the Hessian, for a unit of sample weight.
+
+    Directions that are only the rounding of the data are left out. Of the solutions that remain
+    equal, T leads to the one with the least norm, as least squares does.
+    """
+    X = factor.data(centre).X
+    A = np.column_stack([np.ones(len(X)), X]) / np.sqrt(len(X))
+    moves = scale > 0
+    penalty = l2 * (np.arange(len(scale)) > 0)[moves]
+    root = 1 / np.sqrt(1 / scale[moves] + penalty)
+    A = A[:, moves]
+    scaled = np.vstack([A, np.diag(np.sqrt(penalty))]) * root if l2 else A * root
+    if not scaled.size:
+        return np.zeros((len(scale), 0))
+    _, values, directions = scipy.linalg.svd(scaled, full_matrices=False, check_finite=False)
+    eps = float(np.finfo(dtype).eps)
+    mean, variance = factor.columns()
+    size = np.concatenate([[0], np.sqrt(mean**2 + variance)])[moves] * root
+    noise = 0 if l2 else eps * np.linalg.norm(directions * size, axis=1)
+    kept = values > np.maximum(noise, 1e-14 * np.sqrt(len(root)) * values[0])
+    T = (directions[kept] * root).T / values[kept]
+    if not l2 and 0 < kept.sum() < len(root):
+        row_space = np.linalg.qr((directions[kept] / root).T)[0]
+        shortest = row_space @ (row_space.T @ T)
+        # Among columns of wildly different scale, the projection may be too inexact to use.
+        if np.abs(A @ (shortest - T)).max() < np.sqrt(eps):
+            T = shortest
+    full = np.zeros((len(scale), T.shape[1]))
+    full[moves] = T
+    return full

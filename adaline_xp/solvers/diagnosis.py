@@ -1,0 +1,115 @@
+"""Recognises a fit that has gone wrong, and says why."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.data.dataset import Dataset
+from adaline_xp.errors import DivergenceError
+from adaline_xp.rule import statistics
+from adaline_xp.rule.losses import Loss
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import safe_step
+from adaline_xp.solvers.problem import Problem
+
+#: How far a cost may rise above both its first value and the cost of saying nothing.
+_GROWTH = 1e4
+
+
+def check_loss(loss: Loss, data: Dataset) -> None:
+    """A user's loss that returns other shapes would broadcast, and train on nonsense."""
+    if loss.built_in:
+        return
+    shape = (data.coding.n_outputs + 2, data.coding.n_outputs)
+    z = data.device.xp.asarray(data.device.put(np.full(shape, 0.5, data.dtype)))
+    result: Any = loss.function(data.device.xp, z, z)
+    shapes = [
+        getattr(part, "shape", None)
+        for part in (result if isinstance(result, tuple | list) else [result])
+    ]
+    if shapes != [shape, shape]:
+        raise ValueError(
+            f"loss must return (delta, cost), both shaped like z. For {shape} it gave {shapes}."
+        )
+
+
+def diverged_at(
+    costs: Host,
+    overflowed: bool,
+    settings: Settings,
+    problem: Problem,
+    first_cost: Callable[[], float],
+) -> int | None:
+    """The position in `costs` of the epoch at which one model diverged, if it did."""
+    bad = ~np.isfinite(costs)
+    if settings.eta is not None and not settings.loss.bounded:
+        high = costs > _GROWTH * problem.null_cost
+        if high.any():
+            bad |= high & (costs > _GROWTH * first_cost())
+    if bad.any():
+        return int(bad.argmax())
+    return len(costs) - 1 if overflowed or _decay_explodes(settings, problem) else None
+
+
+def filter_is_stable(
+    before: Host, after: Host, error: float, desired: float, signal: float
+) -> bool:
+    """Holds the energy of a filter's error against the most that its first taps could have left."""
+    unadapted = desired + np.abs(before).sum() ** 2 * signal
+    return bool(error <= _GROWTH * unadapted < np.inf and np.isfinite(after).all())
+
+
+def _decay_explodes(settings: Settings, problem: Problem) -> bool:
+    """An L2 step this large makes the weights grow, which a bounded cost would never show."""
+    if not settings.l2 or settings.eta is None or settings.schedule or settings.power_t:
+        return False
+    n_rows = problem.data.shape.n_rows
+    batch_weight = (
+        1 if settings.mean else problem.total_weight * settings.rows_per_batch(n_rows) / n_rows
+    )
+    return settings.eta * batch_weight * settings.l2 > 2 * (1 + settings.momentum)
+
+
+def divergence(epoch: int, settings: Settings, problem: Problem, explain: bool) -> DivergenceError:
+    """`explain` adds the largest stable step, which takes some passes over X to find."""
+    data, advice = problem.data, 'Lower eta, scale the features, or use eta="auto".'
+    if settings.eta is None:
+        return DivergenceError(
+            f"the weights overflowed {data.dtype} at epoch {epoch}. Rescale X.", epoch
+        )
+    if not settings.loss.built_in:
+        advice = "Lower eta, scale the features, or check the loss function."
+    if explain and settings.loss.curvature:
+        eigenvalue = safe_step.batch_eigenvalue(
+            data, settings, None, safe_step.unscaled(data, settings)
+        )
+        limit = safe_step.step_limit(data, settings, problem.total_weight, eigenvalue)
+        if 0 < limit < settings.eta:
+            shown = np.format_float_scientific(limit, precision=1, exp_digits=1, trim="0")
+            advice = f"For this data the step must stay below {shown}. {advice}"
+    message = f"the cost grew without bound at epoch {epoch} with eta={settings.eta:g}. {advice}"
+    return DivergenceError(message, epoch)
+
+
+def saturation(W: Host, last_cost: float, settings: Settings, problem: Problem) -> str | None:
+    """A warning, if many rows have an output that is wrong and yet has no slope to learn from."""
+    if (
+        settings.eta is None
+        or not settings.loss.saturates
+        or last_cost < 0.08 * problem.total_weight
+    ):
+        return None
+    stuck, total = problem.data.reduce(
+        statistics.stuck_weight, W, sample=256, loss=settings.loss.function
+    )
+    if not stuck > 0.2 * total:
+        return None
+    return (
+        f"Saturation stopped the learning: about {stuck / total:.0%} of the rows have a saturated "
+        f"output, wrong but with no slope, at eta={settings.eta:g}. Lower eta, scale the features, "
+        'or use eta="auto".'
+    )

@@ -1,0 +1,64 @@
+"""The steps of gradient descent: the user's own, or the largest that are safe."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import conditioning, feature_statistics, safe_step
+from adaline_xp.solvers.problem import Problem
+
+
+class StepSizes(NamedTuple):
+    #: Each model's `eta_`, and its step in each column, `(K, 1 + n)`.
+    eta: Host
+    rate: Host
+    #: The weights are those of X − centre.
+    centre: Host | None = None
+    #: Whether the steps are for scaled features, and the bias to start from.
+    scaled: bool = False
+    bias: Host | None = None
+    largest_norm: float = 0.0
+
+
+def _online(problem: Problem, settings: Settings, seen: float) -> StepSizes:
+    """For `partial_fit`: a step that is safe for any batch of rows as long as those seen so far."""
+    data, scale = problem.data, safe_step.unscaled(problem.data, settings)
+    norm = max(safe_step.largest_norm(data, None, scale), seen)
+    feature_statistics.require_in_range(data, np.array(norm, data.dtype))
+    size = settings.rows_per_batch(data.shape.n_rows)
+    decay = problem.heaviest_batch(size) * settings.l2 if settings.l2 else 0.0
+    curvature = safe_step.MARGIN * (settings.loss.curvature or 1) * size * norm + decay
+    eta = np.array([1 / curvature if curvature else 0.0])
+    return StepSizes(eta, eta[:, None] * scale, largest_norm=norm)
+
+
+def _scaled(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
+    """For batches: centre and scale the features, and take the largest safe step."""
+    data, first, l2 = problem.data, runs[0], np.array([run.l2 for run in runs])
+    columns = feature_statistics.describe(data, first.algorithm)
+    centre, scale = conditioning.standardise(columns, data.dtype, first.fit_intercept, 32**-0.5)
+    bias = problem.target_means() if first.loss is LEAST_SQUARES and first.fit_intercept else None
+    eigenvalue = safe_step.batch_eigenvalue(data, first, centre, scale)
+    feature_statistics.require_in_range(data, np.array(eigenvalue))
+    curvature = safe_step.MARGIN * (first.loss.curvature or 1) * eigenvalue
+    eta = 1 / curvature if curvature > 0 else 0.0
+    # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
+    weight = problem.heaviest_batch(first.rows_per_batch(data.shape.n_rows)) if l2.any() else 0.0
+    rate = eta * scale / (1 + eta * scale * (np.arange(len(scale)) > 0) * weight * l2[:, None])
+    return StepSizes(np.full(len(runs), eta), rate, centre, True, bias)
+
+
+def step_sizes(
+    problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float
+) -> StepSizes:
+    first = runs[0]
+    if first.eta is not None or first.loss is PERCEPTRON:
+        eta = np.array([run.eta or 1.0 for run in runs])
+        return StepSizes(eta, eta[:, None] * safe_step.unscaled(problem.data, first))
+    return _online(problem, first, largest_norm) if online else _scaled(problem, runs)

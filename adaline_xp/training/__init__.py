@@ -1,1 +1,0 @@
-"""Epochs, batches, step sizes, stopping and divergence, for any backend."""

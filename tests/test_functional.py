@@ -1,0 +1,142 @@
+"""`adaline_xp.functional`, and fitted models inside JAX's transformations."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp import functional as F
+from tests.reference import LOSSES, assert_same_costs, clouds, huber, lines
+
+pytestmark = pytest.mark.filterwarnings("error")
+X, y = clouds(60, 4, 3, "float32")
+WEIGHT = np.arange(60, dtype="float32") % 3
+
+
+def fitted(n_classes=3, **options):
+    return AdalineClassifier(eta=0.005, n_iter=6, **options).fit(X, y % n_classes, WEIGHT)
+
+
+@pytest.mark.parametrize(("activation", "loss"), LOSSES)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_estimators_costs(library, activation, loss, n_classes):
+    data, labels, weight = map(library.put, (X, np.int32(y % n_classes), WEIGHT))
+    model = fitted(n_classes, activation=activation, loss=loss)
+    start = F.init(4, len(model.coef_), like=data)
+    params, costs = F.train(
+        start, data, labels, 0.005, 6, activation=activation, loss=loss, sample_weight=weight
+    )
+    assert library.get(costs).dtype == library.get(params.W).dtype == np.float32
+    assert_same_costs(library.get(costs).astype(float), model.cost_, "float32")
+    assert_allclose(library.get(params.W), model.coef_, atol=1e-6)
+    found = library.get(F.activations(params, data, activation))
+    assert_allclose(found.squeeze(), model.activations(X), atol=1e-6)
+
+
+def test_a_step_on_targets_with_a_users_loss():
+    data, Y = lines(30, 4, 2)
+    model = AdalineRegressor(loss=huber, eta=0.01, n_iter=1).fit(data, Y)
+    params, cost = F.step(F.init(4, 2, like=data), data, Y, 0.01, activation="linear", loss=huber)
+    assert_allclose(F.scores(params, data), model.predict(data), rtol=1e-13)
+    assert cost == pytest.approx(model.cost_[0], rel=1e-13)
+
+
+def test_far_scores_raise_no_warning_and_a_million_rows_sum_accurately():
+    data = np.full((1_000_000, 1), -1e4, "float32")
+    params = F.Params(np.ones((2, 1), "float32"), np.zeros(2, "float32"))
+    cost, _ = F.value_and_grad(params, data, np.full((len(data), 2), 0.1, "float32"))
+    assert cost == pytest.approx(1e4, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X[:, :3], y), r"X must have shape \(rows, 4\)"),
+        ((X, y * 1.0), "Y must be a matrix"),
+        ((X, y[:, None]), "Y must be a matrix"),
+    ],
+)
+def test_shapes_that_would_broadcast_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        F.value_and_grad(F.init(4, 3, like=X), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss"), [pair for pair in LOSSES if pair[1] != "perceptron"]
+)
+@pytest.mark.parametrize("size", [0, 1, 1000])
+def test_grad_of_the_cost_is_the_rules_gradient(jax, activation, loss, size):
+    params = jax.tree.map(lambda a: a * 100 * size, F.init(4, 3, like=jax.numpy.asarray(X)))
+    function = functools.partial(F.value_and_grad, activation=activation, loss=loss)
+    found, expected = jax.jit(jax.grad(function, has_aux=True))(params, X, y)
+    assert_allclose(found.W, expected.W, rtol=1e-4, atol=1e-4, equal_nan=False)
+
+
+def test_jit_vmap_and_grad_of_a_run(jax):
+    def run(eta, X, y):
+        return F.train(F.init(4, 3, like=X), X, y, eta, 6, sample_weight=jax.numpy.asarray(WEIGHT))[
+            1
+        ]
+
+    etas = np.array([0.004, 0.005, 0.006], "float32")
+    costs = jax.jit(jax.vmap(run, (0, None, None)))(etas, X, y)
+    assert_same_costs(np.array(costs[1], float), fitted().cost_, "float32")
+    slope = jax.jit(jax.grad(lambda *given: run(*given)[-1]))(etas[1], X, y)
+    assert float(slope) == pytest.approx(float(costs[2, -1] - costs[0, -1]) / 0.002, rel=0.01)
+    closed = jax.jit(lambda eta: run(eta, X, y))  # Over NumPy's arrays.
+    assert_allclose(closed(etas[1]), costs[1], rtol=1e-6)
+    assert str(jax.make_jaxpr(run)(0.1, X, y)).count("scan[") == 1
+
+
+@pytest.mark.parametrize(("activation", "loss"), LOSSES)
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pytorch(activation, loss, compiled):
+    torch = pytest.importorskip("torch")
+    data, labels, weight = map(torch.tensor, (X, y, WEIGHT))
+    eta, params = torch.tensor(0.005, requires_grad=True), F.init(4, 3, like=data)
+    step = functools.partial(F.step, activation=activation, loss=loss, sample_weight=weight)
+
+    def two_steps(params, eta):
+        return step(step(params, data, labels, eta)[0], data, labels, eta)[1]
+
+    if compiled:
+        torch.compiler.reset()
+        two_steps = torch.compile(two_steps, fullgraph=True, backend="aot_eager")
+    cost = two_steps(params, eta)
+    assert cost.item() == pytest.approx(fitted(activation=activation, loss=loss).cost_[1], rel=1e-5)
+    assert torch.autograd.grad(cost, eta)[0] != 0
+
+
+@pytest.mark.parametrize(
+    "labels", [y * 10, y == 0, X[:, :2] > 0], ids=["three", "two", "multilabel"]
+)
+@pytest.mark.parametrize(
+    "method", ["predict", "predict_proba", "predict_log_proba", "decision_function"]
+)
+def test_a_fitted_model_takes_tracers(jax, labels, method):
+    call = getattr(AdalineClassifier().fit(X.astype(float), labels), method)
+    assert_allclose(jax.jit(call)(X), call(X), atol=1e-5)
+    assert_allclose(jax.vmap(call)(X.reshape(2, 30, 4))[1], call(X[30:]), atol=1e-5)
+
+
+def test_the_gradient_of_a_prediction(jax):
+    model = AdalineRegressor().fit(X, y)
+    assert_array_equal(jax.grad(lambda X: model.predict(X)[0])(X)[0], model.coef_)
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], [0, 1, 10**12]])
+def test_labels_that_jax_cannot_hold(jax, names):
+    with pytest.raises(TypeError, match="decision_function"):
+        jax.jit(AdalineClassifier().fit(X, np.array(names)[y]).predict)(X)
+
+
+@pytest.mark.parametrize("traced", range(3))
+def test_fit_on_a_tracer_points_here(jax, traced):
+    given = [X, y, WEIGHT]
+    with pytest.raises(TypeError, match=r"adaline_xp\.functional"):
+        jax.jit(lambda a: AdalineClassifier().fit(*given[:traced], a, *given[traced + 1 :]))(
+            given[traced]
+        )
