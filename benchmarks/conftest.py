@@ -29,6 +29,12 @@ def backend(request):
 
 
 @pytest.fixture(autouse=True)
+def _long_lived(monkeypatch):
+    """Times are those of a process that has done enough work to have loaded Numba."""
+    monkeypatch.setattr("adaline_xp.dispatch.choose._LOADING_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
 def _tidy():
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         yield

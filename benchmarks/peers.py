@@ -65,7 +65,7 @@ def _stopped_at(goal):
             raise StopIteration
 
     return mock.patch(
-        "scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k, callback=callback)
+        "scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k | {"callback": callback})
     )
 
 

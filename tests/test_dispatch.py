@@ -73,7 +73,7 @@ def test_choose(data, job, solver, table, kernel):
 def test_the_work_so_far_moves_only_gradient_descent():
     assert choose(IRIS, TEXTBOOK, math.inf).kernel == "numba batches"
     assert choose(IRIS, TEXTBOOK._replace(n_epochs=2), math.inf).kernel == "reference"
-    assert choose(shape(20_000, 8, 3), AUTOMATIC, math.inf).kernel == "reference"
+    assert choose(shape(30_000, 20, 3), AUTOMATIC, math.inf).kernel == "reference"
 
 
 def test_small_fits_are_compiled_once_they_add_up():
@@ -83,7 +83,7 @@ def test_small_fits_are_compiled_once_they_add_up():
 
 
 def test_an_automatic_fit_gives_the_same_bits_whatever_ran_before():
-    X, y = clouds(20_000, 8, 3)
+    X, y = clouds(30_000, 20, 3)
     first = AdalineClassifier().fit(X, y).coef_
     build._spent.update(dict.fromkeys(build._spent, math.inf))
     assert_array_equal(AdalineClassifier().fit(X, y).coef_, first)

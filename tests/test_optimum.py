@@ -15,7 +15,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.preprocessing import scale
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.newton import active_set, estimate
+from adaline_xp.solvers.newton import estimate, quadratics
 from adaline_xp.solvers.newton.schedule import Form, Size
 from tests.optimum import awkward, gap, task_of
 from tests.reference import LOSSES, clouds, weights_of
@@ -64,6 +64,7 @@ def test_multilabel(library):
 
 @pytest.mark.parametrize("form", [*Form, "low rank"], ids=str)
 def test_each_curvature_on_sampled_rows(library, monkeypatch, form):
+    monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
     X, y = clouds(2500, 70, 4)
     X = (X @ np.tril(np.ones((70, 70))) * 0.1 + X + 3).astype("float32")
     rank = {Form.KRONECKER: 70, "low rank": 30}.get(form, 0)
@@ -82,7 +83,7 @@ def test_each_curvature_on_sampled_rows(library, monkeypatch, form):
 @pytest.mark.parametrize("held", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_l1_without_a_hessian_matrix(monkeypatch, always_compiled, held, n_classes):
-    monkeypatch.setattr(active_set, "_MOST_WEIGHTS", 0)
+    monkeypatch.setattr(quadratics, "_MOST_WEIGHTS", 0)
     monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
     X, y = clouds(400, 60, n_classes)
     X[np.abs(X) < 1.3] = 0

@@ -30,7 +30,7 @@ KernelName: TypeAlias = Literal[
 ]
 
 #: Data of no more elements than this are copied for a Newton-type solver.
-SMALL = 1 << 17
+SMALL = 1 << 19
 #: The most elements in a factor. Its decompositions need a few arrays of that size.
 _MOST_FACTOR = 1 << 25
 #: Loading Numba and a loop takes about a second. Once loaded, it repays any job but the shortest.
@@ -98,7 +98,7 @@ def _worth_factoring(shape: Shape, n_epochs: int) -> bool:
     # Its cost, in epochs of the fused rule. The ratios hold on CPUs and on GPUs.
     building = (N + 20 * p) * p * (1.5 + 0.015 * p)
     passes = building / (max(shape.n_stored, N) * (0.2 + 0.03 * shape.n_outputs))
-    return shape.n_stored > SMALL and n_epochs * (1 - p / N) > 1.5 * passes
+    return shape.n_stored > 1 << 17 and n_epochs * (1 - p / N) > 1.5 * passes
 
 
 def _can_whiten(shape: Shape, penalised: bool) -> bool:

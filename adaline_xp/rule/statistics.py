@@ -10,13 +10,23 @@ def _ones(xp: Namespace, block: Block) -> Array:
     return xp.ones_like(block.Y[:, :1], dtype=xp.float64)
 
 
+def _weighted_sums(xp: Namespace, a: Array, block: Block) -> Array:
+    """Σs·a in the dtype of a, given as float64."""
+    weight = xp.ones_like(a[:, 0]) if block.weight is None else xp.astype(block.weight, a.dtype)
+    return xp.astype(weight @ a, xp.float64)
+
+
 def _moments(xp: Namespace, deviation: Array, block: Block) -> tuple[Array, Array, Array]:
-    weight = weighted(_ones(xp, block), block.weight)[:, 0]
-    return xp.sum(weight), weight @ deviation, weight @ (deviation * deviation)
+    total = xp.sum(weighted(_ones(xp, block), block.weight))
+    return (
+        total,
+        _weighted_sums(xp, deviation, block),
+        _weighted_sums(xp, deviation * deviation, block),
+    )
 
 
 def feature_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Array, Array]:
-    """Σs, Σs·d and Σs·d² of d = X − shift. A float64 `shift` near the mean keeps them accurate."""
+    """Σs, Σs·d and Σs·d² of d = X − shift. A `shift` near the mean keeps them accurate."""
     return _moments(xp, block.X - shift, block)
 
 
@@ -27,8 +37,7 @@ def target_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Ar
 
 def absolute_deviations(xp: Namespace, block: Block, centre: Array) -> tuple[Array]:
     """Σs·|X − centre|."""
-    weight = weighted(_ones(xp, block), block.weight)[:, 0]
-    return (weight @ xp.abs(block.X - centre),)
+    return (_weighted_sums(xp, xp.abs(block.X - centre), block),)
 
 
 def row_norms(xp: Namespace, block: Block, centre: Array, scale: Array) -> Array:

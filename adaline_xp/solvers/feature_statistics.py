@@ -45,6 +45,12 @@ class Columns(NamedTuple):
 
 def describe(data: Dataset, algorithm: str) -> Columns:
     shift = rough_mean(data, statistics.feature_moments, data.shape.n_features)
+    if data.dtype == np.float32 and data.shape.platform == "cpu" and not data.shape.sparse:
+        # A CPU takes half the time in float32, which will do unless the squares leave its range.
+        rounded = shift.astype(np.float32)
+        total, first, second = feature_moments(data, rounded, algorithm)
+        if np.isfinite(second).all() and (second > 1e-25 * max(total, 1))[first != 0].all():
+            return _columns(data, rounded, total, first, second)
     return _columns(data, shift, *feature_moments(data, shift, algorithm))
 
 

@@ -92,12 +92,6 @@ def fetch_row(source: Source, epoch: int, position: int) -> None:
 
 
 @helper
-def _holds(source: Source, scratch: Scratch, start: int) -> bool:
-    """Whether the scratch has these rows already, as it does when all rows fit in one tile."""
-    return bool(scratch.held[0] == start and not source.order.size)
-
-
-@helper
 def _fill_tile(source: Source, tile: Array, epoch: int, start: int, count: int) -> None:
     X = source.X
     by_columns = (X.strides[0] == X.itemsize or X.shape[1] < 8) and not source.order.size
@@ -121,19 +115,17 @@ def _score_tile(
     source: Source,
     scratch: Scratch,
     weights: Array,
-    epoch: int,
     start: int,
     count: int,
     skip: int,
     passes: int,
 ) -> tuple[Any, int]:
-    """Fill the tile and Z.
+    """Z, from the tile.
 
     Gives the address and stride at which to go on fetching the next tile, `skip` rows further on.
     """
+    simd.keep_short()
     X, tile, (n_outputs, width) = source.X, scratch.tile, weights.shape
-    if not _holds(source, scratch, start):
-        _fill_tile(source, tile, epoch, start, count)
     turns, group = width * tile.itemsize // VECTOR_BYTES, len(scratch.group)
     ahead, stride = np.intp(tile.ctypes.data), 0
     if not source.order.size and X.strides[0] == X.shape[1] * X.itemsize:
@@ -148,15 +140,11 @@ def _score_tile(
     return ahead, stride
 
 
-@helper
-def loss_of_tile(
-    loss: Any, source: Source, scratch: Scratch, cost: Array, epoch: int, start: int, count: int
-) -> None:
+@inlined
+def loss_of_tile(loss: Any, scratch: Scratch, cost: Array, count: int) -> None:
+    """Replace the scores in `scratch.Z` by weighted Δ, and add their cost to `cost`."""
     Z, Y = scratch.Z, scratch.Y
     n_outputs, m, lanes = len(Z), len(Y), VECTOR_BYTES // Z.itemsize
-    if not _holds(source, scratch, start):
-        copy_targets(source, scratch, epoch, start, count)
-        scratch.held[0] = start
     # Spare lanes repeat the first row with no weight: made-up values could make a loss NaN.
     for slot in range(count, -(-count // lanes) * lanes):
         scratch.weight[slot] = 0
@@ -174,34 +162,25 @@ def loss_of_tile(
 def apply_loss(
     loss: Any, source: Source, scratch: Scratch, cost: Array, start: int, count: int
 ) -> None:
-    """Replace the scores in `scratch.Z` by weighted Δ, and add their cost to `cost`."""
-    loss_of_tile(loss, source, scratch, cost, 0, start, count)
+    simd.keep_short()
+    copy_targets(source, scratch, 0, start, count)
+    loss_of_tile(loss, scratch, cost, count)
 
 
 @helper
 def _add_tile(
-    loss: Any,
-    source: Source,
-    scratch: Scratch,
-    weights: Array,
-    G: Array,
-    cost: Array,
-    epoch: int,
-    start: int,
-    count: int,
-    skip: int,
+    tile: Array, Z: Array, G: Array, group: Any, count: int, ahead: Any, stride: int
 ) -> None:
-    tile, Z = scratch.tile, scratch.Z
-    (n_outputs, width), lanes = weights.shape, VECTOR_BYTES // tile.itemsize
-    ahead, stride = _score_tile(source, scratch, weights, epoch, start, count, skip, 2)
-    loss_of_tile(loss, source, scratch, cost, epoch, start, count)
+    """G += Δᵀ·tile, while the next tile goes on being fetched."""
+    simd.keep_short()
+    (n_outputs, width), lanes = G.shape, VECTOR_BYTES // tile.itemsize
     stride, most = stride // ROWS, width - width % (VECTORS * lanes)
-    for j in range(0, n_outputs, len(scratch.group)):
+    for j in range(0, n_outputs, len(group)):
         for k in range(0, most, VECTORS * lanes):
-            simd.backward_vectors(tile, G, Z, (k, j, count, ahead, VECTORS * stride), scratch.group)
+            simd.backward_vectors(tile, G, Z, (k, j, count, ahead, VECTORS * stride), group)
             ahead += 2 * VECTORS * stride * count
         for k in range(most, width, lanes):
-            simd.backward_vector(tile, G, Z, (k, j, count, ahead, stride), scratch.group)
+            simd.backward_vector(tile, G, Z, (k, j, count, ahead, stride), group)
             ahead += 2 * stride * count
 
 
@@ -230,7 +209,13 @@ def add_rows(
     for at in range(start, stop, len(scratch.tile)):
         count = min(len(scratch.tile), stop - at)
         skip = scratch.skip if at + count == stop else 0
-        _add_tile(loss, source, scratch, weights, G, cost, epoch, at, count, skip)
+        if scratch.held[0] != at or source.order.size:  # All rows may fit in one tile.
+            _fill_tile(source, scratch.tile, epoch, at, count)
+            copy_targets(source, scratch, epoch, at, count)
+            scratch.held[0] = at
+        ahead, stride = _score_tile(source, scratch, weights, at, count, skip, 2)
+        loss_of_tile(loss, scratch, cost, count)
+        _add_tile(scratch.tile, scratch.Z, G, scratch.group, count, ahead, stride)
 
 
 def add_gradient(
@@ -244,15 +229,18 @@ def add_gradient(
     stop: int,
 ) -> None:
     """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
+    simd.keep_short()
     for first in range(start, stop, RUN):
         add_rows(loss, source, scratch, weights, G, cost, 0, first, min(first + RUN, stop))
         move(G, scratch.total, True)
 
 
 def write_scores(source: Source, scratch: Scratch, weights: Array, out: Array, start: int) -> None:
+    simd.keep_short()
     for at in range(0, len(out), len(scratch.tile)):
         count = min(len(scratch.tile), len(out) - at)
-        _score_tile(source, scratch, weights, 0, start + at, count, 0, 1)
+        _fill_tile(source, scratch.tile, 0, start + at, count)
+        _score_tile(source, scratch, weights, start + at, count, 0, 1)
         for slot in range(count):
             for j in range(out.shape[1]):
                 out[at + slot, j] = scratch.Z[j, slot]

@@ -224,3 +224,16 @@ def prefetch(typing: Any, address: Any) -> Any:
         _prefetch(builder, arguments[0])
 
     return types.void(types.intp), emit
+
+
+@intrinsic
+def keep_short(typing: Any) -> Any:
+    """Tells LLVM not to unroll or vectorise the calling function's loops, which takes it seconds.
+
+    That is for those whose work lies in the intrinsics above, or in helpers that are done already.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit

@@ -161,12 +161,14 @@ def add_sparse_gradient(
     loss: Any, source: Source, scratch: Scratch, weights: Array, cost: Array, start: int, stop: int
 ) -> None:
     """Add the gradient of some rows to `scratch.total`, and their cost to `cost`."""
+    simd.keep_short()
     n_rows = len(scratch.weight)
     for first in range(start, stop, n_rows):
         count = min(n_rows, stop - first)
         for slot in range(count):
             _score_row(source.X, scratch, weights, first + slot, slot)
-        loss_of_tile(loss, source, scratch, cost, 0, first, count)
+        copy_targets(source, scratch, 0, first, count)
+        loss_of_tile(loss, scratch, cost, count)
         for slot in range(count):
             _add_row(source.X, scratch, first + slot, slot)
 

@@ -67,6 +67,28 @@ def descend_line(
             cells[VELOCITY, line, k] = velocity
 
 
+@helper
+def _clear(G: Array, cost: Array) -> None:
+    for at in range(G.size):
+        G.flat[at] = 0
+    for at in range(cost.size):
+        cost[at] = 0
+
+
+@helper
+def _add_parts(team: Team, total: Array, cost: Array) -> None:
+    n_parts = teams.count_parts(team)
+    for part in range(n_parts):
+        for at in range(len(cost)):
+            cost[at] += team.costs[part, at]
+    if n_parts > 1:
+        for part in range(n_parts):
+            G = team.sums[part]
+            for at in range(G.size):
+                total.flat[at] += G.flat[at]
+        move(total, team.sums[0], False)
+
+
 @inlined
 def _sum_batch(
     loss: Any,
@@ -87,26 +109,14 @@ def _sum_batch(
     part = teams.post(team, epoch, start, stop) if team.leads else teams.claim(team)
     while part >= 0:
         G, own = team.sums[part], team.costs[part, : len(cost)]
-        for at in range(G.size):
-            G.flat[at] = 0
-        for at in range(own.size):
-            own[at] = 0
+        _clear(G, own)
         first = work_queue[teams.START] + part * team.part_rows
         last = min(first + team.part_rows, work_queue[teams.STOP])
         add_rows(loss, source, scratch, weights, G, own, work_queue[teams.EPOCH], first, last)
         teams.finish(team)
         part = teams.claim(team)
-    n_parts = teams.count_parts(team) if team.leads else 0
-    for part in range(n_parts):
-        for at in range(len(cost)):
-            cost[at] += team.costs[part, at]
-    if n_parts > 1:
-        total = scratch.total
-        for part in range(n_parts):
-            G = team.sums[part]
-            for at in range(G.size):
-                total.flat[at] += G.flat[at]
-        move(total, team.sums[0], False)
+    if team.leads:
+        _add_parts(team, scratch.total, cost)
 
 
 def train_batches(
@@ -121,6 +131,7 @@ def train_batches(
     team: Team,
 ) -> None:
     """Make the updates numbered `first` to `last` of a chunk."""
+    simd.keep_short()
     n_rows, cells = len(source.X), model.cells
     G, one = team.sums[0], cells.dtype.type(1)
     for number in range(first, last):

@@ -6,18 +6,17 @@ and frees others only when none has stopped, so that it ends at exact zeros.
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.solvers.newton.curvature import hessian_among
+from adaline_xp.solvers.newton import quadratics
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Objective, Point
+from adaline_xp.solvers.newton.quadratics import Quadratic
 from adaline_xp.solvers.newton.sample import Local
 
 #: The weights that may join the working set at once, if fewer are in it.
 _LEAST_GROWTH = 64
-#: The most weights, and multiplications, for which their Hessian is formed.
-_MOST_WEIGHTS, _MOST_PRODUCTS = 1024, 1 << 33
 
 
 class ProximalStep(NamedTuple):
@@ -26,71 +25,6 @@ class ProximalStep(NamedTuple):
     zeros_settled: bool
     #: Whether it is the model's minimum, and not just on the way there.
     exact: bool
-
-
-class Quadratic(Protocol):
-    #: How many times the active-set method may solve it.
-    rounds: int
-
-    def times(self, v: Array) -> Array: ...
-
-    def solve(self, v: Array, free: Array) -> Array:
-        """The inverse among the free weights, times v. It is zero for the others."""
-
-
-class _Matrix:
-    def __init__(self, xp: Namespace, unit: Array, factors: Array) -> None:
-        self.xp, self.unit, self.factors = xp, unit, factors
-        self.rounds = 20 + unit.shape[0]
-
-    def times(self, v: Array) -> Array:
-        return self.unit @ (v / self.factors) / self.factors
-
-    def solve(self, v: Array, free: Array) -> Array:
-        xp, (at,) = self.xp, self.xp.nonzero(free)
-        among = xp.take(xp.take(self.unit, at, axis=0), at, axis=1)
-        result = xp.zeros_like(v)
-        result[free] = xp.linalg.solve(among, (v * self.factors)[free])
-        return result * self.factors
-
-
-class _Products:
-    """The Hessian as two products with the sample, inverted by conjugate gradients."""
-
-    rounds = 4
-
-    def __init__(self, local: Local, columns: Array, chosen: Array, l2: Array) -> None:
-        self.xp, self.local, self.chosen = local.sample.xp, local, chosen
-        self.A = A = local.sample.columns(columns)
-        self.transposed = A.T
-        diagonal = ((A * A).T @ local.sample.rounded(local.outputs.variances()))[chosen]
-        self.l2 = l2 + 1e-6 * diagonal + 1e-30
-        self.diagonal = diagonal + self.l2
-
-    def times(self, v: Array) -> Array:
-        xp, (diagonal, coupling) = self.xp, self.local.outputs
-        V = xp.zeros(self.chosen.shape, dtype=self.A.dtype, device=v.device)
-        V[self.chosen] = xp.astype(v, V.dtype)
-        z = self.A @ V
-        delta = diagonal * z
-        if coupling is not None:
-            delta -= coupling * xp.vecdot(coupling, z)[:, None]
-        return (self.transposed @ self.local.sample.rounded(delta))[self.chosen] + self.l2 * v
-
-    def solve(self, v: Array, free: Array) -> Array:
-        xp = self.xp
-        inverse = xp.where(free, 1 / self.diagonal, 0.0)
-        result, direction = xp.zeros_like(v), inverse * v
-        size = first = float(v @ direction)
-        for _ in range(50):
-            if size <= 0.02 * first:
-                break
-            image = self.times(direction)
-            length = size / float(direction @ image)
-            result, v = result + length * direction, v - length * image
-            size, before = float(v @ (inverse * v)), size
-            direction = inverse * v + size / before * direction
-        return result
 
 
 def _subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
@@ -105,14 +39,14 @@ def steepest(objective: Objective, point: Point) -> Array:
 def _minimise(xp: Namespace, H: Quadratic, w: Array, g: Array, l1: Array) -> tuple[Array, float]:
     """Where the model with gradient g at w is lowest, and by how much it is lower there."""
     penalised, gain, frees = l1 > 0, 0.0, True
-    for _ in range(H.rounds):
+    for _ in range(20 + w.shape[0] if H.exact else 3):
         v = _subgradient(xp, w, g, l1)
         signs = xp.sign(xp.where(w == 0, -v, w) if frees else w)
         free = (signs != 0) | ~penalised
         step = H.solve(-v, free)
         while xp.any(wrong := (w == 0) & penalised & (step * signs < 0)):
             free = free & ~wrong
-            step = H.solve(-v, free)
+            step = H.solve(-v, free) if H.exact else xp.where(free, step, 0.0)
         crosses = penalised & ((w + step) * signs < 0)
         frees = not xp.any(crosses)
         reach = xp.where(crosses, -w / xp.where(crosses, step, 1.0), 2.0)
@@ -143,27 +77,17 @@ def _working_set(objective: Objective, point: Point) -> tuple[Array, bool]:
 
 
 def newton_step(objective: Objective, local: Local, point: Point) -> ProximalStep:
-    xp, theta, sample = objective.xp, point.theta, local.sample
+    xp, theta = objective.xp, point.theta
     chosen, complete = _working_set(objective, point)
-    features, outputs = xp.nonzero(chosen)
+    features = xp.nonzero(chosen)[0]
     assert objective.l1 is not None
     l1, l2 = (xp.take(strength[:, 0], features) for strength in (objective.l1, objective.l2))
     w, g = theta[chosen], point.gradient[chosen]
-    H: Quadratic
-    count = w.shape[0]
-    if (
-        count <= _MOST_WEIGHTS
-        and count * count * sample.A.shape[0] <= _MOST_PRODUCTS
-        and not sample.sparse
-    ):
-        H = _Matrix(xp, *hessian_among(local, features, outputs, l2))
-    else:
-        used = xp.any(chosen, axis=1)
-        H = _Products(local, xp.nonzero(used)[0], chosen[used], l2)
+    H, count = quadratics.among(local, chosen, l2), w.shape[0]
     landed, gain = _minimise(xp, H, w, g, l1)
     direction = xp.zeros_like(theta)
     direction[chosen] = w - landed
     slope = float(g @ (w - landed) + l1 @ (xp.abs(w) - xp.abs(landed)))
     changed = int(xp.count_nonzero((w == 0) != (landed == 0)))
     settled = complete and 100 * changed <= count
-    return ProximalStep(Step(direction, slope, gain), settled, isinstance(H, _Matrix))
+    return ProximalStep(Step(direction, slope, gain), settled, H.exact)

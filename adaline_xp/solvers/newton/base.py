@@ -19,7 +19,7 @@ from adaline_xp.solvers.newton.preparation import Prepared
 from adaline_xp.solvers.start import Start, raw_weights
 
 #: The relative gap to the optimum that `tol="auto"` stands for.
-_TOL, _LEAST_SQUARES_TOL = 1e-3, 1e-12
+_TOL, _LEAST_SQUARES_TOL, _LARGE_LASSO_TOL = 1e-3, 1e-12, 1e-6
 #: The Gauss–Newton curvature knows nothing of a plateau, so its predictions count for less.
 _GAUSS_NEWTON_CAUTION = 30
 #: Newton's steps take fewer iterations than this to saturate any outlier.
@@ -46,6 +46,8 @@ class Newton:
         self.objective = prepared.objective(run)
         self.xp, self.eps = self.objective.xp, float(np.finfo(prepared.data.dtype).eps)
         default = _LEAST_SQUARES_TOL if run.loss is LEAST_SQUARES else _TOL
+        if run.l1 and not prepared.copied:  # Each further digit would take another pass.
+            default = max(default, _LARGE_LASSO_TOL)
         self.tol = default if run.default_tol else run.tol
         self.caution = _GAUSS_NEWTON_CAUTION if run.loss.saturates else 1
         self.alpha = run.alpha

@@ -10,6 +10,9 @@ from adaline_xp.solvers.newton.objective import Objective
 from adaline_xp.solvers.newton.sample import Local, Sampler
 from adaline_xp.solvers.newton.schedule import Form, Size
 
+#: A basis of a few directions helps only correlated features, on which a diagonal takes longer.
+_PATIENCE = 8
+
 
 class Estimate:
     """The curvature at some weights, to be used until the iteration `expires`.
@@ -36,6 +39,8 @@ class Estimate:
         rank = size.rank(passes)
         if spectral or (cold and rank == size.full_rank):
             form = Form.KRONECKER if rank else Form.DIAGONAL
+        elif form is Form.KRONECKER and rank < size.full_rank and iteration < _PATIENCE:
+            form = last.form if last else Form.DIAGONAL
         known = self.basis.rank if self.basis else 0
         self.form: Form = form
         self.expires = iteration + size.lifetime(form, iteration)

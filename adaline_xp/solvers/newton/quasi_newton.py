@@ -157,9 +157,11 @@ class QuasiNewton(Newton):
         """None at the optimum."""
         estimate, gap = state.estimate, self.allowed_gap(state.point)
         overdue = state.iteration - estimate.expires
+        recent = state.predictions[-4:]
+        quick = len(recent) == 4 and recent[-1] < recent[0] / 20
         if estimate.doubted or estimate.misleads(state.iteration):
             step = self._measure(state)
-        elif overdue < 0:
+        elif overdue < 0 or (estimate.form is Form.DIAGONAL and estimate.iteration and quick):
             step = self._direction(state)
         elif state.moves_left or state.predictions[-1] > 30 * gap or overdue > 3:
             step = self._measure(state)

@@ -119,6 +119,8 @@ class Sampler:
     def __init__(self, data: Dataset) -> None:
         self._rows = RowSampler(data)
         self._complete: Sample | None = None
+        #: For least squares, whose curvature is the same everywhere: the largest so far.
+        self._fixed: tuple[int, Sample] | None = None
 
     def complete(self, objective: Objective, float64: bool = False) -> Sample:
         if self._complete is None:
@@ -132,10 +134,14 @@ class Sampler:
         assert hessian is not None
         if self._complete is not None or size >= objective.data.shape.n_rows:
             return localise(self.complete(objective), hessian, theta)
+        if self._fixed and self._fixed[0] >= size:
+            return localise(self._fixed[1], hessian, theta)
         centre, W = objective.scaling.centre, to_host(objective.weights(theta))
         W = W if centre is None else uncentred(np, W, centre)
         varies = objective.loss is not LEAST_SQUARES and W[:, 1:].any()
         importance = Importance(objective.scaling, W if varies else None, hessian)
         block = self._rows.draw(importance, size / objective.data.shape.n_rows)
         sample = _in_coordinates(objective, block, False)
+        if objective.loss is LEAST_SQUARES:
+            self._fixed = size, sample
         return localise(sample, hessian, theta)
