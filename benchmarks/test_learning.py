@@ -34,7 +34,7 @@ def test_defaults(race, name, who):
     if who == "a fixed alpha":  # Of the strength that the default finds.
         default = model.fit(X, y)
         spread = np.sqrt(StandardScaler(with_mean=False).fit(X).var_)
-        size = np.sum(default.coef_**2 * spread**2) / np.sum(default.coef_**2)
+        size = np.mean(spread**2) / (1 if name != "tf-idf" else np.mean(X.getnnz(0)) / len(y))
         model = AdalineClassifier(alpha=float(default.alpha_ * size))
     elif who != OURS:
         model = make_pipeline(StandardScaler(with_mean=name != "tf-idf"), LogisticRegression())

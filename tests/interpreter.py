@@ -3,9 +3,11 @@
 TRITON_INTERPRET=1 must be set before Triton is imported, so this runs in a process of its own.
 """
 
+import os
+
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import TensorHandle, interpreter_builder
+from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
 
 from adaline_xp.kernels.triton import compiler
 
@@ -16,6 +18,19 @@ def _splat(kind, scalar):
 
 # The interpreter's own gives a comparison of two scalars the type of the operands.
 interpreter_builder.create_splat = _splat
+_call, _called = InterpretedFunction.__call__, set()
+
+
+def _call_quickly(function, *arguments, **options):
+    """The interpreter patches all of `tl` at each call of a helper. Once a launch is enough."""
+    if function.fn.__module__ in _called:
+        return function.rewrite()(*arguments, **options)
+    _called.add(function.fn.__module__)
+    return _call(function, *arguments, **options)
+
+
+if os.environ.get("TRITON_INTERPRET"):
+    InterpretedFunction.__call__ = _call_quickly
 
 
 def _argument(value):
@@ -49,6 +64,7 @@ class Interpreter:
 
     def bind(self, call, *grid):
         def launch():
+            _called.clear()
             self.launched.add(call.kernel.__name__)
             call.kernel[grid](*map(_argument, call.arguments), *call.constants)
 

@@ -1,8 +1,10 @@
 """The GPU kernels without a GPU: run in Triton's interpreter, and compiled for real chips."""
 
 import contextlib
+import multiprocessing
 import re
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
 from adaline_xp.data.device import HOST
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
-from tests.processes import run_python
+from tests import processes
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
 triton = pytest.importorskip("triton")
@@ -114,7 +116,7 @@ CASES = {
         TWO,
     ),
     "a wide softmax": (
-        lambda: fit((140, 10, 130), activation="softmax", n_iter=1),
+        lambda: fit((131, 10, 130), activation="softmax", n_iter=1),
         TWO | {"row_loss", "split_delta"},
     ),
 }
@@ -132,6 +134,7 @@ def interpret(name):
     from adaline_xp.kernels.triton.programs import one_pass
     from tests.interpreter import Interpreter
 
+    warnings.filterwarnings("error", "A fused kernel")
     with pytest.MonkeyPatch.context() as patch:
         on(gpu := Interpreter(), patch)
         # Small enough for these few rows to need several runs and blocks.
@@ -145,14 +148,21 @@ def interpret(name):
         assert gpu.launched >= CASES.get(name, (None, ONE))[1], gpu.launched
 
 
+@pytest.fixture(scope="module")
+def interpreting():
+    """A process in which Triton interprets."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, processes.set_variable, ("TRITON_INTERPRET", "1")) as pool:
+        yield pool
+
+
 @pytest.mark.skipif(
     tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9),
     reason="older interpreters fail with current NumPy",
 )
 @pytest.mark.parametrize("name", [*CASES, "every loss"])
-def test_in_the_interpreter(name):
-    code = "import sys; from tests.test_kernels import interpret; interpret(sys.argv[1])"
-    run_python(code, name, TRITON_INTERPRET="1", PYTHONWARNINGS="error:A fused kernel")
+def test_in_the_interpreter(interpreting, name):
+    interpreting.submit(interpret, name).result(timeout=400)
 
 
 @pytest.mark.parametrize(("capability", "shared_bytes"), [(80, 163 * 1024), (90, 227 * 1024)])

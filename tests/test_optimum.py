@@ -68,6 +68,7 @@ def test_each_curvature_on_sampled_rows(library, monkeypatch, form):
     X, y = clouds(2500, 70, 4)
     X = (X @ np.tril(np.ones((70, 70))) * 0.1 + X + 3).astype("float32")
     rank = {Form.KRONECKER: 70, "low rank": 30}.get(form, 0)
+    monkeypatch.setattr(estimate, "_PATIENCE", 0)
     forms, measure = set(), estimate.Estimate.__init__
     monkeypatch.setattr(Size, "best_form", lambda *_: Form.KRONECKER if rank else form)
     monkeypatch.setattr(Size, "rank", lambda *_: rank)

@@ -24,7 +24,9 @@ def standardise(
     centred = (mean**2 >= least_mean**2 * variance) & fit_intercept
     centre = np.where(centred, mean, 0).astype(dtype)
     spread = variance + (mean - centre) ** 2
-    moves = ~(constant & centred) & (spread > 0)
+    # Below this, a column's weight would overflow. Some embeddings have such dead dimensions.
+    least = (1e4 * float(np.finfo(dtype).tiny)) ** 2
+    moves = ~(constant & centred) & (spread > least)
     scale = np.concatenate(
         [[fit_intercept], np.divide(1, spread, np.zeros_like(spread), where=moves)]
     )

@@ -20,6 +20,8 @@ _LOWEST, _HIGHEST = -100, 20
 _GRID = _BASE ** np.arange(_LOWEST, _HIGHEST + 1.0)
 _INVERSES = 1 / (_GRID + _GRID[:, None])
 _LOGS = np.log1p(_GRID / _GRID[:, None])
+#: Found by held-out log loss, on real and synthetic data. From 0.3 to 0.5 matters little.
+_DISCOUNT = 0.4
 
 
 def first_strength(diagonal: Diagonal, theta: Array, G: Array, n_observations: float) -> float:
@@ -42,6 +44,15 @@ def first_strength(diagonal: Diagonal, theta: Array, G: Array, n_observations: f
     counts[0] = pulls[0] = 0  # These directions are only rounding.
     evidence = n_observations * (_INVERSES @ pulls) - _LOGS @ counts
     return float(_GRID[len(_GRID) - 1 - evidence[::-1].argmax()])
+
+
+def discounted(determined: float, cost: float, null_cost: float) -> float:
+    """γ, less a share that grows with the cost that the model explains.
+
+    Where classes nearly separate, the posterior leans towards larger weights than its mode, which
+    the quadratic does not see. It would choose a penalty about twice as strong as predicts best.
+    """
+    return determined * (1 - _DISCOUNT * max(0.0, 1 - cost / (null_cost + 1e-300)))
 
 
 def next_strength(

@@ -81,6 +81,15 @@ class Prepared:
         (total,) = self.data.reduce(statistics.absolute_deviations, shift)
         return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
 
+    @functools.cached_property
+    def cost_of_shares(self) -> float:
+        """The mean cost of a classifier that gives every row the classes' shares."""
+        activation, loss = self.settings.activation, self.settings.loss.function
+        z = activation.link(np, self.target_means)[None, :]
+        share = (self.target_means - activation.off) / (1 - activation.off)
+        on, off = (loss(np, z, np.full_like(z, y))[1][0] for y in (1, activation.off))
+        return float(share @ on + (1 - share) @ off)
+
     def objective(self, run: Settings) -> Objective:
         scale = self.scaling.scale
         slopes = scale * (np.arange(len(scale)) > 0)

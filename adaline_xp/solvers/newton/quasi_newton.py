@@ -103,6 +103,7 @@ class QuasiNewton(Newton):
             state.point.theta - step.direction,
             state.estimate.curvature.determined(),
         )
+        determined = evidence.discounted(determined, state.point.cost, self.prepared.cost_of_shares)
         found = evidence.next_strength(self.xp, self.alpha, determined, theta, self._n_observations)
         state.moves_left -= 1
         if not 1 / _SETTLED < found / self.alpha < _SETTLED:
