@@ -87,10 +87,10 @@ def test_on_a_cpu(race, case, who):
     if who == OURS:
         _ours(race, case, task, goal, "numpy")
         return
-    # One thread is the peers' best on a small table. The search ends at five times our time.
+    # One thread is the peers' best on a small table. The search ends at three times our time.
     with threadpool_limits(1 if len(task.y) < 2000 else None):
         call, time, arrived = peers.scikit_learn(
-            task, who, goal, max(5 * race.time_of(case, OURS), 0.05)
+            task, who, goal, max(3 * race.time_of(case, OURS), 0.05)
         )
         if arrived and time < 5:
             race(case, who, call)

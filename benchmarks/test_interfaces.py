@@ -1,6 +1,7 @@
 """Everything else that users call, beside scikit-learn doing the same."""
 
 import copy
+import os
 import subprocess
 import sys
 
@@ -10,8 +11,9 @@ import pytest
 import scipy.sparse
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 
-from adaline_xp import AdalineClassifier, sweep
+from adaline_xp import AdalineClassifier, functional, sweep
 from adaline_xp.machine import on_gpu
+from adaline_xp.measuring import peers
 from adaline_xp.measuring.throughput import OURS
 from benchmarks.data import multiclass, on, waited
 
@@ -20,7 +22,7 @@ both = pytest.mark.parametrize("who", [OURS, "scikit-learn"])
 
 def _softmax(who, n_iter):
     if who == OURS:
-        return AdalineClassifier(activation="softmax", n_iter=n_iter, tol=None)
+        return AdalineClassifier(alpha=1e-4, n_iter=n_iter, tol=None)
     return LogisticRegression(max_iter=n_iter, tol=0)
 
 
@@ -78,11 +80,12 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_data(race, form, who):
     X, y = FORMS[form](*multiclass(300_000, 100, 7))
+    model = AdalineClassifier() if who == OURS else LogisticRegression()
     race(
-        f"20 softmax steps, 300,000 × 100, {form}",
+        f"defaults, 300,000 × 100, {form}",
         who,
-        lambda: _softmax(who, 20).fit(X, y),
-        lambda model: f"{np.max(model.n_iter_)} steps",
+        lambda: model.fit(X, y),
+        lambda model: f"{model.score(X, y):.1%} right",
     )
 
 
@@ -119,6 +122,55 @@ def test_sweep(race, backend, who):
         who,
         (lambda: sweep(model, X, y, {"eta": rates})) if who == OURS else one_by_one,
     )
+
+
+@pytest.mark.parametrize("who", [OURS, "by hand"])
+@pytest.mark.parametrize(
+    ("shape", "n_iter"), [((150, 4, 3), 2500), ((100_000, 256, 10), 20)], ids=str
+)
+def test_functional(race, shape, n_iter, who):
+    jax = pytest.importorskip("jax")
+    X, y = on("jax", *multiclass(*shape))
+    start = functional.init(*shape[1:], like=X)
+
+    def by_hand(start, X, y, eta, n_iter):
+        Y = jax.nn.one_hot(y, shape[2])
+
+        def body(weights, _):
+            W, b, cost = peers.step(jax.numpy, X, Y, *weights, eta)
+            return (W, b), cost
+
+        return jax.lax.scan(body, tuple(start), length=n_iter)
+
+    train = jax.jit(functional.train if who == OURS else by_hand, static_argnums=4)
+    race(
+        f"functional.train, {n_iter} epochs, {shape}",
+        who,
+        lambda: waited(train(start, X, y, 1 / shape[0], n_iter)[1]),
+    )
+
+
+FIRST_FITS = {
+    "Iris, the defaults": ("load_iris(return_X_y=True)", ""),
+    "Iris, 2,500 epochs": ("load_iris(return_X_y=True)", "eta=0.01, n_iter=2500"),
+    "200,000 × 256, the defaults": ("datasets.make_multiclass(200_000, 256, 10)", ""),
+}
+
+
+@pytest.mark.parametrize("case", FIRST_FITS)
+def test_the_first_fit_with_an_empty_cache(race, tmp_path, case):
+    code = """
+from timeit import timeit
+from sklearn.datasets import load_iris
+from adaline_xp import AdalineClassifier, datasets
+data = {}
+for _ in range(2):
+    print(timeit(lambda: AdalineClassifier({}).fit(*data), number=1))
+""".format(*FIRST_FITS[case])
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    times = subprocess.check_output([sys.executable, "-c", code], env=environment).split()
+    for who, time in zip((OURS, "the second fit"), times, strict=True):
+        race.record(f"the first fit: {case}", who, float(time))
 
 
 @both

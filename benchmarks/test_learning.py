@@ -31,7 +31,7 @@ def _quality(name, model):
 def test_defaults(race, name, who):
     X, y = learning_set(name)[::2]
     model = AdalineClassifier()
-    if who == "a fixed alpha":  # Of the strength that the default finds.
+    if who == "a fixed alpha":  # Of about the strength that the default finds.
         default = model.fit(X, y)
         spread = np.sqrt(StandardScaler(with_mean=False).fit(X).var_)
         size = np.mean(spread**2) / (1 if name != "tf-idf" else np.mean(X.getnnz(0)) / len(y))

@@ -207,6 +207,14 @@ def test_classes_that_separate_need_no_penalty():
     assert model.alpha_ == 0
 
 
+@pytest.mark.parametrize("penalty", ["auto", "l1", "l2", None])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_features_that_say_nothing(penalty, fit_intercept):
+    model = AdalineClassifier(penalty=penalty, fit_intercept=fit_intercept)
+    P = model.fit(np.zeros((8, 2)), np.arange(8) < 2).predict_proba([[5, 5]])
+    assert_allclose(P, [[0.75, 0.25] if fit_intercept else [0.5, 0.5]])
+
+
 def test_tol_is_the_gap():
     X, y = datasets.load_digits(return_X_y=True)
     best = objective(AdalineClassifier(alpha=0.01, tol=None).fit(X, y), X, y)

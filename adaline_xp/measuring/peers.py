@@ -18,7 +18,6 @@ from array_api_compat import array_namespace
 from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.machine import on_gpu
-from adaline_xp.rule.losses import sigmoid_squared
 
 Fit = Callable[[float, int], tuple[Host, Host]]
 Peer = Callable[[Array, Array, Array], Fit]
@@ -27,7 +26,9 @@ Peer = Callable[[Array, Array, Array], Fit]
 def step(
     xp: Namespace, X: Array, Y: Array, W: Array, b: Array, eta: Any, product: Any = operator.matmul
 ) -> tuple[Array, Array, Array]:
-    delta, cost = sigmoid_squared(xp, product(X, W.T) + b, Y)
+    a = 1 / (1 + xp.exp(-(product(X, W.T) + b)))
+    error = a - Y
+    delta, cost = error * a * (1 - a), error * error * 0.5
     return W - eta * product(delta.T, X), b - eta * delta.sum(0), cost.sum()
 
 

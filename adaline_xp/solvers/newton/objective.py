@@ -56,7 +56,13 @@ class Objective:
     design: Design | None = None
 
     def __init__(
-        self, kernel: Kernel, loss: Loss, scaling: Scaling, total_weight: float, l2: Host, l1: Host
+        self,
+        kernel: Kernel,
+        loss: Loss,
+        scaling: Scaling,
+        total_weight: float,
+        l2: Host,
+        l1: Host | None,
     ) -> None:
         self.kernel, self.loss, self.scaling, self.total_weight = (
             kernel,
@@ -72,7 +78,7 @@ class Objective:
         self.n_passes = 0
         self.has_bias, self.has_l2 = bool(scaling.scale[0]), bool(l2.any())
         self.l2 = self.array(l2[:, None])
-        self.l1 = self.array(l1[:, None]) if l1.any() else None
+        self.l1 = None if l1 is None else self.array(l1[:, None])
         self._scale = self.array(scaling.scale[:, None])
         self._mean_scale = self._scale / total_weight
 

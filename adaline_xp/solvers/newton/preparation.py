@@ -95,7 +95,12 @@ class Prepared:
         slopes = scale * (np.arange(len(scale)) > 0)
         l2, l1 = (np.minimum(s, _STRONGEST) for s in (run.l2 * slopes * slopes, run.l1 * slopes))
         objective = Objective(
-            self.kernel, run.loss, self.scaling, self.problem.total_weight, l2, l1
+            self.kernel,
+            run.loss,
+            self.scaling,
+            self.problem.total_weight,
+            l2,
+            l1 if run.l1 else None,
         )
         objective.isotropic = run.chooses_strength
         if self.copied and self.data.algebra is self.data.device:

@@ -30,6 +30,8 @@ class Search(Iterate):
     #: ratio it has moved since the curvature last took it in.
     moves_left: int = 0
     drift: float = 1.0
+    #: The logarithm of its last move.
+    last_move: float = 0.0
 
     @property
     def fresh(self) -> bool:
@@ -106,8 +108,13 @@ class QuasiNewton(Newton):
         determined = evidence.discounted(determined, state.point.cost, self.prepared.cost_of_shares)
         found = evidence.next_strength(self.xp, self.alpha, determined, theta, self._n_observations)
         state.moves_left -= 1
+        move = math.log(found / self.alpha)
+        if move * state.last_move < 0:  # It has overshot, so the answer lies within the last move.
+            move = math.copysign(min(abs(move), abs(state.last_move) / 2), move)
+            found = self.alpha * math.exp(move)
         if not 1 / _SETTLED < found / self.alpha < _SETTLED:
             self._set_strength(state, found)
+            state.last_move = move
             return (
                 self._direction(state)
                 if newton or 1 / 4 < state.drift < 4

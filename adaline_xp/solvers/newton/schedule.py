@@ -58,9 +58,9 @@ class Size(NamedTuple):
         N, p, m = self[:3]
         stored = 1 + self.n_stored // N if form is Form.DIAGONAL else p
         wanted = {
-            Form.DIAGONAL: N if self.sparse else max(2048, 8 * m),
-            Form.KRONECKER: max(4 * rank, 2048, 8 * m),
-            Form.BLOCKS: max(self.block_rows() * min(m, 4), 4096),
+            Form.DIAGONAL: N if self.sparse else max(2048, 64 * m),
+            Form.KRONECKER: max(4 * rank, 2048, 64 * m),
+            Form.BLOCKS: max(self.block_rows() * min(m, 4), 4096, m * p),
             Form.WHOLE: max(16 * p * m, 4096, N // 32),
         }[form]
         most = max(256, _MOST_ELEMENTS // (stored + 4 * m))
@@ -77,6 +77,8 @@ class Size(NamedTuple):
         if form is Form.KRONECKER:
             return drawing + 2e-4 + k * p * (4e-9 + rank * 2e-11) + rank**2 * (5e-8 + rank * 1e-10)
         if form is Form.BLOCKS:
+            if m > 16 and k < m * p:  # Too few rows of each class to tell its block from the rest.
+                return math.inf
             each = min(k, self.block_rows()) * p * (1e-9 + p * 6e-12) + p * p * (2e-8 + p * 1e-11)
             return drawing + 1e-4 + m * (each + 2e-5) if m * p * p <= _MOST_ELEMENTS else math.inf
         P = p * m
