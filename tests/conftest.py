@@ -28,6 +28,8 @@ def pytest_configure(config):
     """Workers share the cores. With all of them each, BLAS's threads spin against one another."""
     if n_workers := len(config.getoption("tx", None) or ()):
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // n_workers)))
+    if config.getoption("dist", None) == "load":  # Neighbouring tests share compiled loops.
+        config.option.dist = "worksteal"
 
 
 def _available(request, name):

@@ -24,20 +24,16 @@ class Batches:
         generator: np.random.RandomState | None,
         t: int,
     ) -> None:
-        self.settings, self.generator, self.t, self.n_rows = (
-            settings,
-            generator,
-            t,
-            data.shape.n_rows,
-        )
-        size = job.rows_per_batch(data.shape.n_rows)
-        self.per_epoch = -(-data.shape.n_rows // size)
+        self.settings, self.generator, self.t = settings, generator, t
+        self.n_rows = n_rows = data.shape.n_rows
+        size = job.rows_per_batch(n_rows)
+        self.per_epoch = -(-n_rows // size)
         # One value stands for all batches unless the last is shorter, and that matters.
-        self.batch_weights = np.full(1, total_weight * size / data.shape.n_rows)
+        self.batch_weights = np.full(1, total_weight * size / n_rows)
         self.mean = settings.mean and settings.eta is not None
-        if data.shape.n_rows % size and (self.mean or penalised):
+        if n_rows % size and (self.mean or penalised):
             self.batch_weights = np.repeat(self.batch_weights, self.per_epoch)
-            self.batch_weights[-1] *= data.shape.n_rows % size / size
+            self.batch_weights[-1] *= n_rows % size / size
         weighted = penalised and self.per_epoch > 1 and data.arrays.weight is not None
         self.weight = to_host(data.arrays.weight).astype(np.float64) if weighted else None
         self.size = size

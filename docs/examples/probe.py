@@ -13,7 +13,7 @@ images, digits = load_digits(return_X_y=True)
 layer = np.random.default_rng(0).normal(size=(64, 256))
 embeddings = np.maximum(images @ layer / 64, 0).astype("float32")
 
-probe = AdalineClassifier(activation="softmax", penalty="l2")
+probe = AdalineClassifier(penalty="l2")
 grid = {"alpha": [1e-4, 1e-3, 1e-2, 1e-1, 1]}
 held_out = embeddings[1200:], digits[1200:]
 result = sweep(probe, embeddings[:1200], digits[:1200], grid, eval_set=held_out)

@@ -62,7 +62,9 @@ class Engine:
 
     def prepare(self) -> None:
         """Raise if the values of X do not suit the kernels."""
-        if not (self.small_updates or self.one_pass or passes.splits_well(self._columns)):
+        if self.small_updates or self.one_pass:
+            return
+        if not (tiles.covers(self.spec) and passes.splits_well(self._columns)):
             raise Unsuitable
 
     def _update(self, model: Model, program: Program) -> list[Callable[[], None]]:

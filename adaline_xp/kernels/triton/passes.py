@@ -1,4 +1,4 @@
-"""The launches, and the scratch, that turn a batch into partial_sums of its gradient."""
+"""The launches, and the scratch, that turn a batch into partial sums of its gradient."""
 
 from __future__ import annotations
 

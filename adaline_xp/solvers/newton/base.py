@@ -67,6 +67,9 @@ class Newton:
         scale = max(point.value, self.prepared.null_cost)
         return 4 * self.eps * math.sqrt(abs(point.value) * scale) + self.eps**2 * scale
 
+    def is_negligible(self, point: Point, step: Step) -> bool:
+        return step.predicted <= max(self.allowed_gap(point), self.noise(point)) < math.inf
+
     def at_rounding_level(self, state: Iterate, step: Step) -> bool:
         """Whether the gains are too small to measure, and have stopped shrinking too."""
         earlier = state.predictions[-3] if len(state.predictions) >= 3 else math.inf

@@ -58,6 +58,11 @@ class Estimate:
         #: Whether it has been found not to hold a step away.
         self.doubted = False
 
+    @property
+    def lasts(self) -> bool:
+        """Whether it serves several iterations, over which L-BFGS corrects it."""
+        return self.expires - self.iteration > 1
+
     def misleads(self, iteration: int) -> bool:
         """Whether its steps have needed so many more trials that a new one would have paid."""
         wasted = self.objective.n_passes - self._first_pass - (iteration - self.iteration)

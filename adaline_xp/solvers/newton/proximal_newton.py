@@ -29,7 +29,8 @@ class ProximalNewton(Newton):
                 return state, self.report(point, converged=True)
         found = None if self.stagnant(state) else self.search(point, step, exact=True)
         if found is None:
-            close = step.predicted <= max(gap, self.noise(point))
-            return state, self.report(point, converged=close, stalled=True)
+            return state, self.report(
+                point, converged=self.is_negligible(point, step), stalled=True
+            )
         state.advance(found, step)
         return state, self.report(point)

@@ -101,11 +101,8 @@ class QuasiNewton(Newton):
         newton = state.estimate.form is Form.WHOLE and state.fresh
         if not (near or newton):
             return step
-        theta, determined = (
-            state.point.theta - step.direction,
-            state.estimate.curvature.determined(),
-        )
-        determined = evidence.discounted(determined, state.point.cost, self.prepared.cost_of_shares)
+        theta, gamma = state.point.theta - step.direction, state.estimate.curvature.determined()
+        determined = evidence.discounted(gamma, state.point.cost, self.prepared.cost_of_shares)
         found = evidence.next_strength(self.xp, self.alpha, determined, theta, self._n_observations)
         state.moves_left -= 1
         move = math.log(found / self.alpha)
@@ -115,14 +112,12 @@ class QuasiNewton(Newton):
         if not 1 / _SETTLED < found / self.alpha < _SETTLED:
             self._set_strength(state, found)
             state.last_move = move
-            return (
-                self._direction(state)
-                if newton or 1 / 4 < state.drift < 4
-                else self._measure(state)
-            )
+            still_fits = newton or 1 / 4 < state.drift < 4
+            return self._direction(state) if still_fits else self._measure(state)
         if near and state.iteration and not state.estimate.iteration:
             return self._measure(state)  # The curvature of the cold start overstates γ.
-        state.moves_left *= not near
+        if near:
+            state.moves_left = 0
         return step
 
     def _certified(self, state: Search, step: Step) -> bool:
@@ -146,7 +141,7 @@ class QuasiNewton(Newton):
 
     def _is_optimal(self, state: Search, step: Step) -> bool:
         point, estimate, gap = state.point, state.estimate, self.allowed_gap(state.point)
-        if state.moves_left or step.predicted > max(gap, self.noise(point)):
+        if state.moves_left or not self.is_negligible(point, step):
             return False
         if self._certified(state, step):
             return True
@@ -166,6 +161,7 @@ class QuasiNewton(Newton):
         estimate, gap = state.estimate, self.allowed_gap(state.point)
         overdue = state.iteration - estimate.expires
         recent = state.predictions[-4:]
+        # A diagonal under which the fit gains a digit in three iterations is good enough.
         quick = len(recent) == 4 and recent[-1] < recent[0] / 20
         if estimate.doubted or estimate.misleads(state.iteration):
             step = self._measure(state)
@@ -177,8 +173,7 @@ class QuasiNewton(Newton):
             step = self._direction(state)
             if self._is_optimal(state, step):
                 return None
-            lasting = estimate.expires - estimate.iteration > 1 and estimate is state.estimate
-            if lasting and step.predicted <= gap / 2:
+            if estimate is state.estimate and estimate.lasts and step.predicted <= gap / 2:
                 return step
             step = self._measure(state)
         if state.moves_left:
@@ -193,20 +188,19 @@ class QuasiNewton(Newton):
         if not self.objective.has_l2 and state.point.value <= no_cost:
             return state, self.report(state.point, converged=True)
         step, point = self._next_step(state), state.point
-        if step is None or (
-            self.stagnant(state)
-            and step.predicted <= max(self.allowed_gap(point), self.noise(point))
-        ):
+        if step is None:
+            return state, self.report(point, converged=True)
+        if self.stagnant(state) and self.is_negligible(point, step):
             return state, self.report(point, converged=True)
         found = self.search(point, step, state.fresh and state.estimate.form is Form.WHOLE)
         if found is None and not state.fresh:
             found = self.search(point, step := self._measure(state), False)
         if found is None and not state.moves_left:
-            close = step.predicted <= max(self.allowed_gap(point), self.noise(point))
             return state, self.report(
-                point, converged=close and math.isfinite(point.value), stalled=True
+                point, converged=self.is_negligible(point, step), stalled=True
             )
-        state.advance(found := found or point, step)
-        if state.estimate.expires - state.estimate.iteration > 1:
+        found = found or point
+        state.advance(found, step)
+        if state.estimate.lasts:
             state.history.add(found.theta - point.theta, found.gradient - point.gradient)
         return state, self.report(point)

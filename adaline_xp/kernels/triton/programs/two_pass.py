@@ -235,7 +235,7 @@ def add_tile_sums(
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Bring the bias's gradient and the cost from the tiles' tile_sums into the partial_sums."""
+    """Bring the bias's gradient and the cost from each tile's sums into the partial sums."""
     slot, which = tl.program_id(0) * 16 + tl.arange(0, 16), tl.program_id(2)
     total = tl.zeros((32, 16), tl.float64)
     for first in range(tl.program_id(1) * 32, n_tiles, tl.num_programs(1) * 32):

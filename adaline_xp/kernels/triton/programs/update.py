@@ -1,4 +1,4 @@
-"""Adds up the partial_sums of a gradient, and makes the update."""
+"""Adds up the partial sums of a gradient, and makes the update."""
 
 from __future__ import annotations
 
