@@ -13,6 +13,7 @@ No value is ever read on the host, so none is checked: a step that is too large 
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
@@ -43,6 +44,14 @@ def _namespace(*arrays: Any) -> Namespace:
 
 def _is_jax(xp: Namespace) -> bool:
     return bool(xp.__name__ == "jax.numpy")
+
+
+def _full_precision(xp: Namespace) -> contextlib.AbstractContextManager[Any]:
+    """Off a CPU, JAX multiplies float32 with fewer bits. Only the user's own setting may."""
+    jax: Any = sys.modules.get("jax")
+    if not _is_jax(xp) or jax.default_backend() == "cpu" or jax.config.jax_default_matmul_precision:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]
 
 
 def init(n_features: int, n_outputs: int, *, like: Array, random_state: Any = 1) -> Params:
@@ -77,7 +86,9 @@ def _features(xp: Namespace, params: Params, X: Array) -> Array:
 
 def scores(params: Params, X: Array) -> Array:
     """Z = X Wᵀ + b, of shape `(rows, outputs)`."""
-    return delta_rule.scores(params, _features(_namespace(X, params.W), params, X))
+    xp = _namespace(X, params.W)
+    with _full_precision(xp):
+        return delta_rule.scores(params, _features(xp, params, X))
 
 
 def activations(params: Params, X: Array, activation: str = "sigmoid") -> Array:
@@ -139,7 +150,10 @@ def value_and_grad(
         return xp.sum(a, axis=0) if in_a_tree else column_sums(xp, a, a.dtype)
 
     Y = _targets(xp, Y, X, m, activation)
-    costs, gradient = delta_rule.value_and_grad(xp, params, X, Y, function, sample_weight, sum_rows)
+    with _full_precision(xp):
+        costs, gradient = delta_rule.value_and_grad(
+            xp, params, X, Y, function, sample_weight, sum_rows
+        )
     return xp.sum(costs), gradient
 
 

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
+from tests.optimum import gap
 from tests.reference import assert_follows_the_rule, clouds, lines
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
@@ -46,6 +47,14 @@ def test_chunks_of_any_kind_give_the_local_fit(scheduler, model):
     assert_allclose(model.coef_, local.coef_, atol=1e-10)
     assert_allclose(model.predict(lazy).compute(), local.predict(X[70:]), atol=1e-10)
     assert model.score(lazy, labels) == pytest.approx(local.score(X[70:], y[70:]))
+
+
+def test_curvature_from_a_sample_of_each_chunk():
+    data, labels = clouds(12_000, 6, 3)
+    order = np.argsort(labels)  # So that no chunk looks like the whole.
+    model = AdalineClassifier(alpha=1e-4).fit(da.from_array(data[order], 3500), labels[order])
+    assert gap(model, data, labels) < 1e-3
+    assert model.n_iter_ < 10
 
 
 def test_nan_in_a_chunk(scheduler):

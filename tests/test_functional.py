@@ -74,6 +74,12 @@ def test_grad_of_the_cost_is_the_rules_gradient(jax, activation, loss, size):
     assert_allclose(found.W, expected.W, rtol=1e-4, atol=1e-4, equal_nan=False)
 
 
+def test_products_ask_a_gpu_for_full_precision(jax, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    traced = str(jax.make_jaxpr(F.step)(F.init(4, 3, like=X), X, y, 0.1))
+    assert traced.count("dot_general") == traced.count("precision=(Precision.HIGHEST") == 2
+
+
 def test_jit_vmap_and_grad_of_a_run(jax):
     def run(eta, X, y):
         return F.train(F.init(4, 3, like=X), X, y, eta, 6, sample_weight=jax.numpy.asarray(WEIGHT))[

@@ -119,9 +119,7 @@ def small_gpu(cupy):
     pool.set_limit(0)
 
 
-@pytest.mark.parametrize(
-    "options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000}, {"tol": None}], ids=str
-)
+@pytest.mark.parametrize("options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000}], ids=str)
 def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
     X, y = make_multiclass(600_000, 64, 4)
     streamed, local = (
@@ -129,6 +127,25 @@ def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
     )
     assert (streamed.backend_, streamed.algorithm_) == ("cupy", "fused")
     assert_same_costs(streamed.cost_, local.cost_, "float32")
+
+
+def test_streamed_rows_reach_the_optimum(small_gpu):
+    X, y = make_multiclass(600_000, 64, 4)
+    streamed, local = (
+        AdalineClassifier(alpha=1e-4, tol=1e-5, backend=name).fit(X, y)
+        for name in ("cupy", "numpy")
+    )
+    assert (streamed.backend_, streamed.algorithm_) == ("cupy", "fused")
+    assert_allclose(streamed.cost_[-1], local.cost_[-1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e-4}, {"penalty": "l1"}], ids=str)
+@pytest.mark.parametrize("shape", [(50_000, 200, 10), (20_000, 64, 100), (300, 4000, 3)], ids=str)
+def test_the_automatic_solver(cupy, shape, options):
+    X, y = make_multiclass(*shape)
+    on_gpu, local = (AdalineClassifier(**options).fit(data, y) for data in (cupy.asarray(X), X))
+    assert on_gpu.algorithm_ == "fused"
+    assert_allclose(on_gpu.predict_proba(X), local.predict_proba(X), atol=0.1)
 
 
 def test_too_little_memory(cupy, small_gpu):

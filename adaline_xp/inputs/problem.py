@@ -58,7 +58,8 @@ def mean_swamps_spread(Y: Array) -> bool:
     """Whether some target lies so far from zero that float32 would blur its variation."""
     ends = np.concatenate(chunks.summaries(_ranges, as_dtype(Y, np.float64)))
     with np.errstate(invalid="ignore"):
-        return bool((np.abs(ends).min(axis=0) > 16 * np.ptp(ends, axis=0)).any())
+        spread = np.ptp(ends, axis=0)  # A single row has none to go by.
+        return bool((np.abs(ends).min(axis=0) > 16 * np.where(spread > 0, spread, 256)).any())
 
 
 def _half_square(Y: Array, weight: Array | None) -> float:
