@@ -88,7 +88,7 @@ class Newton:
 
     def search(self, point: Point, step: Step, exact: bool) -> Point | None:
         """After an `exact` Newton step, a few more passes are cheaper than another curvature."""
-        flatness = 0.3 if exact else 0.9
+        flatness = 0.2 if exact else 0.9
         return line_search.search(self.objective, point, step, self.noise(point), flatness)
 
     def report(self, point: Point, converged: bool = False, stalled: bool = False) -> Report:

@@ -55,8 +55,9 @@ def search(
             return best or (point if change <= noise and length == 1 else None)
         lower = change <= -1e-4 * expected and (best is None or point.value < best.value)
         best = point if lower else best
-        if lower and l1 is not None and length == 1:
-            break  # Any other length would miss the zeros.
+        whole_step = lower and l1 is not None and length == 1
+        if whole_step and xp.any((point.theta == 0) & (start.theta != 0)):
+            break  # Any other length would miss those zeros.
         gradient = point.gradient if l1 is None else point.gradient + l1 * xp.sign(point.theta)
         trial = _Trial(length, change, -dot(xp, gradient, direction))
         if lower and (abs(trial.slope) <= flatness * step.slope or length >= _LONGEST):
