@@ -1,5 +1,6 @@
 """Runs other libraries' solvers just far enough to come within 0.1% of an optimum."""
 
+import contextlib
 import warnings
 from typing import NamedTuple
 from unittest import mock
@@ -7,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.optimize
+import sklearn.utils.optimize
 from scipy.special import log_softmax
 from sklearn.linear_model import Lasso, LogisticRegression
 
@@ -56,17 +58,31 @@ class Task(NamedTuple):
         )
 
 
+@contextlib.contextmanager
 def _stopped_at(goal):
-    """SciPy's L-BFGS is told when it has arrived, which costs it nothing."""
-    minimize = scipy.optimize.minimize
+    """L-BFGS and Newton-CG are told when they have arrived, which costs them nothing."""
+    minimize, line_search = scipy.optimize.minimize, sklearn.utils.optimize._line_search_wolfe12
 
     def callback(intermediate_result):
         if intermediate_result.fun <= goal:
             raise StopIteration
 
-    return mock.patch(
-        "scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k | {"callback": callback})
-    )
+    def search(*arguments, **options):
+        """Newton-CG ends when its line search fails, so the step that arrives is made here."""
+        found = line_search(*arguments, **options)
+        if found[3] <= goal:
+            weights, direction = arguments[2:4]
+            weights += found[0] * direction
+            raise sklearn.utils.optimize._LineSearchError
+        return found
+
+    with (
+        mock.patch(
+            "scipy.optimize.minimize", lambda *a, **k: minimize(*a, **k | {"callback": callback})
+        ),
+        mock.patch("sklearn.utils.optimize._line_search_wolfe12", search),
+    ):
+        yield
 
 
 def scikit_learn(task, solver, goal, most_seconds):
@@ -74,7 +90,7 @@ def scikit_learn(task, solver, goal, most_seconds):
 
     Iterations are tried in steps of a fifth. One that takes `most_seconds` ends the search.
     """
-    n_iter, fitted = 10_000 if solver == "lbfgs" else 1, []
+    n_iter, fitted = 10_000 if solver in ("lbfgs", "newton-cg") else 1, []
 
     def call():
         with warnings.catch_warnings(action="ignore"):
@@ -85,7 +101,7 @@ def scikit_learn(task, solver, goal, most_seconds):
             time = seconds(call)
         arrived = task.objective(fitted[0].coef_, fitted[0].intercept_) <= goal * (1 + 1e-6)
         if arrived or time > most_seconds or n_iter >= 10_000:
-            n_iter = min(n_iter, int(np.max(fitted[0].n_iter_)))
+            n_iter = min(n_iter, int(np.max(fitted[0].n_iter_)) + (solver == "newton-cg"))
             return call, time, arrived
         n_iter += 1 + n_iter // 5
 
