@@ -37,7 +37,7 @@ def _penalised_gradient(w: Array, gradient: Array, l2: Array | None, batch_weigh
     return gradient if l2 is None else gradient + l2 * batch_weight * w
 
 
-def _shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
+def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
     """What L1's proximal step, soft thresholding, takes off w."""
     return xp.minimum(xp.maximum(w, -step * l1), step * l1)
 
@@ -66,7 +66,7 @@ def descend(
     heavy_ball = hyper.momentum is not None and not nesterov
     w = w + velocity if heavy_ball else gradient_step(w, gradient, step)
     if hyper.l1 is not None:
-        shrinkage = _shrinkage(xp, w, hyper.l1 * batch_weight, step)
+        shrinkage = l1_shrinkage(xp, w, hyper.l1 * batch_weight, step)
         w = w - shrinkage
         velocity = velocity if hyper.momentum is None else velocity - shrinkage
     return w + hyper.momentum * velocity if nesterov else w, velocity
@@ -78,7 +78,7 @@ def squared_gradient_norm(
     """That of each model's proximal gradient, in the metric of its step."""
     move = hyper.rate * _penalised_gradient(W, gradient, hyper.l2, batch_weight)
     if hyper.l1 is not None:
-        move = move + _shrinkage(xp, W - move, hyper.l1 * batch_weight, hyper.rate)
+        move = move + l1_shrinkage(xp, W - move, hyper.l1 * batch_weight, hyper.rate)
     return xp.sum(move * (move / xp.where(hyper.rate > 0, hyper.rate, 1.0)), axis=(1, 2))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.rule.update import l1_shrinkage
 from adaline_xp.solvers.newton import quadratics
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Objective, Point
@@ -29,7 +30,7 @@ class ProximalStep(NamedTuple):
 
 def _subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
     """The shortest one. It is zero at the optimum."""
-    return g + xp.where(w == 0, xp.minimum(xp.maximum(-g, -l1), l1), l1 * xp.sign(w))
+    return g + xp.where(w == 0, l1_shrinkage(xp, -g, l1, 1.0), l1 * xp.sign(w))
 
 
 def steepest(objective: Objective, point: Point) -> Array:

@@ -69,9 +69,7 @@ def whole(local: Local, l2: Array) -> Curvature:
     l2 = xp.take(l2[:, 0], columns)
     H, factors = hessian_among(local, columns, number % shape[1], l2)
     levelled = local.outputs.coupling is not None
-    if (
-        levelled
-    ):  # Hyperparameters never shift all scores alike, so that direction may have any curvature.
+    if levelled:  # Steps never shift all scores alike, so that direction may have any curvature.
         least = xp.take(xp.max(xp.reshape(factors, shape), axis=1), columns)
         shift = factors / least
         H = H + xp.where(columns[:, None] == columns, shift[:, None] * shift, 0.0)
