@@ -35,7 +35,7 @@ FORMS = {
     "nullable pandas": lambda a: pd.DataFrame(a).astype("Int64"),
     "polars": lambda a: pytest.importorskip("polars").DataFrame(a),
     "objects": lambda a: a.astype(object),
-    "uint8": lambda a: a.astype("uint8"),
+    "uint16": lambda a: a.astype("uint16"),
     "int16": lambda a: a.astype("int16"),
     "big-endian": lambda a: a.astype(">f8"),
     "read-only": read_only,
@@ -59,7 +59,14 @@ def test_forms_of_x(backend, always_compiled, form):
 
 @pytest.mark.parametrize(
     ("stored", "working"),
-    [("bool", "float64"), ("uint8", "float64"), ("float16", "float32"), ("bfloat16", "float32")],
+    [
+        ("bool", "float32"),
+        ("uint8", "float32"),
+        ("int8", "float32"),
+        ("int16", "float64"),
+        ("float16", "float32"),
+        ("bfloat16", "float32"),
+    ],
 )
 def test_narrow_types_on_the_device(backend, always_compiled, stored, working):
     pytest.importorskip("ml_dtypes")

@@ -44,7 +44,7 @@ def tiny_device(request, monkeypatch):
 )
 def test_streamed_rows_give_the_same_costs(tiny_device, model):
     (X, y), weight = clouds(700, 12, 3), np.arange(700) % 3
-    X = np.uint8(np.abs(X) * 4)
+    X = np.uint16(np.abs(X) * 4)
     streamed = model.set_params(n_iter=3, backend=tiny_device).fit(X, y, weight).cost_
     assert model.backend_ == tiny_device
     local = model.set_params(backend="numpy").fit(X, y, weight).cost_

@@ -15,7 +15,8 @@ from adaline_xp._types import Array
 from adaline_xp.data.libraries import is_sparse, is_tracer, library_of, to_host
 from adaline_xp.data.placement import load
 
-_NARROW = ("float32", "float16", "bfloat16")
+#: The types whose every value is a float32 too.
+_NARROW = ("float32", "float16", "bfloat16", "int8", "uint8", "bool")
 
 
 def exact_arithmetic() -> contextlib.AbstractContextManager[Any]:
