@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from adaline_xp._types import Array
+from adaline_xp.checks import choice, count, number
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.data.threads import in_parallel
-from adaline_xp.settings import choice, count, number
 
 _WINDOWS = 1 << 18
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from adaline_xp import settings
+from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.data.placement import BACKENDS, load
@@ -82,11 +82,11 @@ class LMSFilter:
         )
 
     def _check(self) -> None:
-        settings.count("n_taps", self.n_taps)
-        settings.number("eta", self.eta, "at least 0", lambda x: x >= 0)
-        settings.number("eps", self.eps, "positive", lambda x: x > 0)
-        settings.flag("normalized", self.normalized)
-        settings.choice("backend", self.backend, ("auto", *BACKENDS))
+        checks.count("n_taps", self.n_taps)
+        checks.number("eta", self.eta, "at least 0", lambda x: x >= 0)
+        checks.number("eps", self.eps, "positive", lambda x: x > 0)
+        checks.flag("normalized", self.normalized)
+        checks.choice("backend", self.backend, ("auto", *BACKENDS))
 
     def process(self, x: Any, d: Any) -> tuple[Array, Array]:
         """Filter x towards d. Gives each sample's output and error, from before its update.

@@ -20,7 +20,7 @@ from typing import Any
 from array_api_compat import array_namespace, device
 from sklearn.utils import check_random_state
 
-from adaline_xp import settings
+from adaline_xp import checks, settings
 from adaline_xp._types import Array, Namespace
 from adaline_xp.rule import delta_rule
 from adaline_xp.rule.delta_rule import Params, gradient_step
@@ -67,7 +67,7 @@ def init(n_features: int, n_outputs: int, *, like: Array, random_state: Any = 1)
         The seed. It is read on the host, so to `vmap` over seeds, stack the `Params` of each.
     """
     xp = _namespace(like)
-    shape = settings.count("n_outputs", n_outputs), 1 + settings.count("n_features", n_features)
+    shape = checks.count("n_outputs", n_outputs), 1 + checks.count("n_features", n_features)
     drawn = settings.random_weights(check_random_state(random_state), shape)
     dtype = like.dtype if xp.isdtype(like.dtype, "real floating") else xp.asarray(0.0).dtype
     where = device(like)
@@ -177,7 +177,7 @@ def train(
     static.
     """
     xp, costs = _namespace(X, *params, Y, eta, options.get("sample_weight")), []
-    n_iter, X = settings.count("n_iter", n_iter), _features(xp, params, X)
+    n_iter, X = checks.count("n_iter", n_iter), _features(xp, params, X)
     Y = _targets(xp, Y, X, params.W.shape[0], options.get("activation", "sigmoid"))
     if _is_jax(xp):
         from jax import lax

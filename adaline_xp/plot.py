@@ -18,13 +18,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from adaline_xp._types import Host
+from adaline_xp.checks import choice
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.inputs import arrays, labels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import scores
-from adaline_xp.settings import choice
 from adaline_xp.solvers.start import Start, cold_start
 
 _POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}

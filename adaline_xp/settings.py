@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Mapping
-from numbers import Integral, Real
+from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.checks import choice, count, flag, number
 from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
 
 
@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     default_tol: bool
     batch_size: int | None
     shuffle: bool
+    half_life: float | None
     mean: bool
     schedule: Callable[[int], float] | None
     power_t: float  # 0 unless the schedule is "invscaling".
@@ -44,31 +45,6 @@ class Settings(NamedTuple):
 
     def rows_per_batch(self, n_rows: int) -> int:
         return min(self.batch_size or n_rows, n_rows)
-
-
-def choice(name: str, value: Any, options: Collection[str | None], also: str = "") -> Any:
-    if not (isinstance(value, str | None) and value in options):
-        listed = ", ".join(map(repr, options))
-        raise ValueError(f"{name} must be one of {listed}{also}; got {value!r}.")
-    return value
-
-
-def number(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> float:
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    if not (real and math.isfinite(value) and holds(float(value))):
-        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
-    return float(value)
-
-
-def count(name: str, value: Any, also: str = "") -> int:
-    wanted = f"a whole number of at least 1{also}"
-    return int(number(name, value, wanted, lambda x: isinstance(value, Integral) and x >= 1))
-
-
-def flag(name: str, value: Any) -> bool:
-    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
-        raise ValueError(f"{name} must be True or False; got {value!r}.")
-    return bool(value)
 
 
 def _is_auto(value: Any) -> bool:
@@ -126,6 +102,9 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
     tol = None
     if not (p["tol"] is None or _is_auto(p["tol"])):
         tol = number("tol", p["tol"], 'at least 0, None or "auto"', lambda x: x >= 0)
+    half_life = None
+    if p["half_life"] is not None:
+        half_life = number("half_life", p["half_life"], "positive, or None", lambda x: x > 0)
     schedule = p["schedule"]
     if not callable(schedule):
         choice("schedule", schedule, ("constant", "invscaling"), " or a function")
@@ -164,6 +143,7 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
         if p["batch_size"] is None
         else count("batch_size", p["batch_size"], ", or None"),
         shuffle=flag("shuffle", p["shuffle"]),
+        half_life=half_life,
         mean=choice("reduction", p["reduction"], ("sum", "mean")) == "mean",
         schedule=schedule if callable(schedule) else None,
         power_t=power_t if schedule == "invscaling" else 0.0,

@@ -13,6 +13,7 @@ from tests.processes import ROOT, run_python
 LAYERS = [
     "_types",
     "errors",
+    "checks",
     "rule",
     "settings",
     "functional",

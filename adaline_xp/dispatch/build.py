@@ -5,24 +5,18 @@ from __future__ import annotations
 import collections
 import functools
 import math
-import pkgutil
-import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from adaline_xp._types import Host
 from adaline_xp.data.blocks import Sums, combined
 from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.data.streamed import StreamedDataset
 from adaline_xp.dispatch.choose import KernelName, Plan, choose, kernel_job, plain_kernel
-from adaline_xp.errors import KernelWarning
-from adaline_xp.kernels.clock import compiling
+from adaline_xp.dispatch.loading import or_plain, resolved
 from adaline_xp.kernels.partitioned import RemoteKernel, StreamedKernel
-from adaline_xp.kernels.protocol import Job, Kernel, Scorer, Unsuitable
+from adaline_xp.kernels.protocol import Job, Kernel, Scorer
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
-
-Result = TypeVar("Result")
 
 #: By name, so that no compiler is imported before it is needed.
 _KERNELS: dict[KernelName, str] = {
@@ -55,35 +49,15 @@ def make_plan(data: Dataset, job: Job) -> Plan:
     return plan
 
 
-@functools.cache
-def _resolved(name: str) -> Any:
-    with compiling():  # Importing a compiler is part of the wait for it.
-        return pkgutil.resolve_name(f"adaline_xp.kernels.{name}")
-
-
-def _or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result:
-    try:
-        return fused()
-    except Unsuitable:
-        pass
-    except MemoryError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().rpartition("\n")[2]
-        message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
-        warnings.warn(message + cause, KernelWarning, stacklevel=3)
-    return plain()
-
-
 def _in_memory(name: KernelName, centre: Host | None, data: Dataset, job: Job) -> Any:
     def plain() -> Any:
-        return _resolved(_KERNELS[plain_kernel(data.shape)])(data, job, centre)
+        return resolved(_KERNELS[plain_kernel(data.shape)])(data, job, centre)
 
     if name in ("reference", "xla"):
         return plain()
     # For JAX on a GPU, the kernels run on the same buffers as CuPy sees them.
     lent = getattr(data, "in_cupy", None) or data
-    return _or_plain(lambda: _resolved(_KERNELS[name])(lent, job, centre), plain)
+    return or_plain(lambda: resolved(_KERNELS[name])(lent, job, centre), plain)
 
 
 def make_kernel(plan: Plan, data: Dataset, job: Job, centre: Host | None = None) -> Kernel:
@@ -115,8 +89,8 @@ def scorer_for(data: Dataset, algorithm: str) -> Scorer:
 
 def _moments_on_gpu(shift: Host, part: InMemory) -> Sums:
     lent = getattr(part, "in_cupy", None) or part
-    return _or_plain(
-        lambda: _resolved("triton.fused:feature_moments")(lent, shift),
+    return or_plain(
+        lambda: resolved("triton.fused:feature_moments")(lent, shift),
         lambda: part.reduce(statistics.feature_moments, shift),
     )
 

@@ -7,22 +7,22 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from adaline_xp import settings as checks
+from adaline_xp import checks, settings
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_tracer, to_host
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.prediction import predict, predict_traced
-from adaline_xp.inputs import arrays, chunks
+from adaline_xp.inputs import arrays, chunks, frames
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
@@ -43,6 +43,7 @@ class Adaline(BaseEstimator):
     tol: float | Literal["auto"] | None = "auto"
     batch_size: int | None = None
     shuffle: bool = True
+    half_life: float | None = None
     reduction: str = "sum"
     schedule: str | Callable[[int], float] = "constant"
     power_t: float = 0.5
@@ -88,28 +89,15 @@ class Adaline(BaseEstimator):
                 warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        with self._all_or_nothing(X):
-            resumes = hasattr(self, "coef_")
-            problem = self._problem(
-                X, y, sample_weight, resumes=resumes, online=True, classes=classes
-            )
-            start = self._start(problem, resumes, None, None)
-            (outcome,) = train(problem, [self._settings(problem)], [start], online=True)
-            self._adopt(
-                outcome,
-                problem,
-                _extended(self.cost_, outcome.costs[0]) if resumes else outcome.costs,
-            )
-        return self
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one `.npz` file, atomically. `adaline_xp.load` reads it."""
         check_is_fitted(self)
         saving.save(self, path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(saving.upgraded(state))
+        # A pickle has none of the parameters that later releases added.
+        defaults = {field.name: field.default for field in fields(self)}
+        super().__setstate__(defaults | saving.upgraded(state))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
@@ -145,25 +133,7 @@ class Adaline(BaseEstimator):
             raise
 
     def _features(self, X: Any, reset: bool) -> Array:
-        matrix = arrays.features(X)
-        # The check of names costs more than a small prediction, and an array has none to check.
-        if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if self.n_features_in_ == X.shape[1]:
-                return matrix
-        if not reset and (expected := getattr(self, "feature_names_in_", None)) is not None:
-            names = list(getattr(X, "columns", ()))
-            if names != list(expected) and set(names) == set(expected):
-                raise ValueError(
-                    "The feature names should match those that were passed during fit.\n"
-                    "Feature names must be in the same order as they were in fit.\n"
-                    f"The model expects {list(expected)}, but X has {names}."
-                )
-        validate_data(
-            self, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True
-        )
-        return matrix
+        return frames.named_features(self, X, reset)
 
     def _problem(
         self,
@@ -194,7 +164,7 @@ class Adaline(BaseEstimator):
         return make_problem(backend, data, coding, dtype)
 
     def _settings(self, problem: Problem) -> Settings:
-        return checks.resolve(
+        return settings.resolve(
             vars(self), self._classifies, self._independent(problem.data.coding.n_outputs)
         )
 
@@ -218,7 +188,7 @@ class Adaline(BaseEstimator):
         W, self.eta_, self.alpha_, self.algorithm_, carry = outcome.solution
         self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
         self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.data.backend
-        self.activation_ = checks.activation_name(vars(self), self._classifies)
+        self.activation_ = settings.activation_name(vars(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
 
@@ -231,7 +201,7 @@ class Adaline(BaseEstimator):
     def _activation(self) -> Activation:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        return checks.activation_of(self.activation_, self._independent(np.size(self.intercept_)))
+        return settings.activation_of(self.activation_, self._independent(np.size(self.intercept_)))
 
     def _apply(self, X: Any, finish: Callable[..., Array], **options: Any) -> Array:
         """`finish(xp, Z, **options)`, where X is. Call it inside `working_on`."""
@@ -260,14 +230,3 @@ def _initial(name: str, value: Any, shape: tuple[int, ...]) -> Host | None:
     if array.shape != shape and (1, *array.shape) != shape:
         raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
     return array.reshape(shape)
-
-
-def _extended(costs: Host, cost: float) -> Host:
-    """`costs` and one more, in constant time: a stream may call `partial_fit` millions of times."""
-    n, room = len(costs), costs.base
-    # The spare places hold NaN, so a shallow copy of the model cannot overwrite a cost.
-    ours = isinstance(room, np.ndarray) and room.ndim == 1 and room.size > n and np.isnan(room[n])
-    if room is None or not ours:
-        room = np.concatenate([costs, np.full(n + 1, np.nan)])
-    room[n] = cost
-    return room[: n + 1]

@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_tracer, library_of, to_host
+from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, labels, weights
 from adaline_xp.inputs.problem import matched
@@ -57,6 +58,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         The rows of an update. None is all rows, and 1 is per-sample LMS.
     shuffle : bool, default=True
         Whether batches take a new order of the rows in each epoch.
+    half_life : float, optional
+        For `partial_fit` with `eta="auto"` on drifting data: a row counts half after so many.
     reduction : {"sum", "mean"}, default="sum"
         How the gradients of a batch's rows combine.
     schedule : "constant", "invscaling" or function, default="constant"
@@ -107,7 +110,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows. The first call needs `classes`: every label to expect."""
-        return self._partial_fit(X, y, sample_weight, classes)
+        streaming.partial_fit(self, X, y, sample_weight, classes)
+        return self
 
     def decision_function(self, X: Any) -> Array:
         """The scores Z, `(rows, classes)`; with two classes `(rows,)`, for the second class."""

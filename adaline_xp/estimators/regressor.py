@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import to_host
+from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays
 from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread
@@ -45,6 +46,8 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         The rows of an update. None is all rows, and 1 is per-sample LMS.
     shuffle : bool, default=True
         Whether batches take a new order of the rows in each epoch.
+    half_life : float, optional
+        For `partial_fit` with `eta="auto"` on drifting data: a row counts half after so many.
     reduction : {"sum", "mean"}, default="sum"
         How the gradients of a batch's rows combine.
     schedule : "constant", "invscaling" or function, default="constant"
@@ -90,7 +93,8 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
-        return self._partial_fit(X, y, sample_weight)
+        streaming.partial_fit(self, X, y, sample_weight)
+        return self
 
     def predict(self, X: Any) -> Array:
         """The outputs f(Z), with as many axes as y had."""

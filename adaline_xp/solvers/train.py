@@ -13,7 +13,7 @@ from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import diagnosis
 from adaline_xp.solvers.driver import Outcome, Solver, drive
-from adaline_xp.solvers.gradient_descent import GradientDescent
+from adaline_xp.solvers.first_order import first_order_solver
 from adaline_xp.solvers.newton.least_squares import LeastSquares
 from adaline_xp.solvers.newton.preparation import Prepared
 from adaline_xp.solvers.newton.proximal_newton import ProximalNewton
@@ -63,7 +63,7 @@ def train(
         diagnosis.check_loss(job.loss, data)
         plan = make_plan(data, job)
         if plan.solver == "gradient descent":
-            return drive(GradientDescent(problem, plan, job, runs, starts), problem, online)
+            return drive(first_order_solver(problem, plan, job, runs, starts), problem, online)
         prepared, solver = Prepared(problem, plan, job, runs[0]), _NEWTON[plan.solver]
         return [
             drive(solver(prepared, *own), problem, online)[0]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from adaline_xp import settings
+from adaline_xp import checks, settings
 from adaline_xp._types import Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.data.placement import BACKENDS, load
@@ -32,7 +32,7 @@ def listed(grid: Mapping[str, Any], estimator: Adaline) -> dict[str, list[Any]]:
         raise ValueError(f"grid must map each parameter to a list; got {grid!r}.")
     known, lists = [*estimator.get_params(), *_EXTRA_KEYS], {}
     for key, values in grid.items():
-        settings.choice("A key of grid", key, known)
+        checks.choice("A key of grid", key, known)
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
         lists[key] = (
             [v.item() if isinstance(v, np.generic) else v for v in values] if is_list else []
@@ -47,12 +47,10 @@ def listed(grid: Mapping[str, Any], estimator: Adaline) -> dict[str, list[Any]]:
 def _run(number: int, point: dict[str, Any], estimator: Adaline, n_rows: int) -> Run:
     model = clone(estimator).set_params(**{k: v for k, v in point.items() if k not in _EXTRA_KEYS})
     if "eta_rel" in point:
-        model.eta = settings.number(
-            "eta_rel", point["eta_rel"], "a positive number", lambda x: x > 0
-        )
-    if settings.count("n_samples", point.get("n_samples", 1)) > n_rows:
+        model.eta = checks.number("eta_rel", point["eta_rel"], "a positive number", lambda x: x > 0)
+    if checks.count("n_samples", point.get("n_samples", 1)) > n_rows:
         raise ValueError(f"n_samples={point['n_samples']} is more than the {n_rows} rows of X.")
-    if settings.choice("backend", model.backend, ("auto", *BACKENDS)) != "auto":
+    if checks.choice("backend", model.backend, ("auto", *BACKENDS)) != "auto":
         load(model.backend).devices()
     curvature = settings.resolve(vars(model), is_classifier(model), False).loss.curvature
     if "eta_rel" in point and not curvature:

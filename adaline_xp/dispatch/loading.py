@@ -1,0 +1,35 @@
+"""Loads a compiler's kernels when they are first needed, and does without those that fail."""
+
+from __future__ import annotations
+
+import functools
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from adaline_xp.errors import KernelWarning
+from adaline_xp.kernels.clock import compiling
+from adaline_xp.kernels.protocol import Unsuitable
+
+Result = TypeVar("Result")
+
+
+@functools.cache
+def resolved(name: str) -> Any:
+    with compiling():  # Importing a compiler is part of the wait for it.
+        return pkgutil.resolve_name(f"adaline_xp.kernels.{name}")
+
+
+def or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    try:
+        return fused()
+    except Unsuitable:
+        pass
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
+        warnings.warn(message + cause, KernelWarning, stacklevel=3)
+    return plain()
