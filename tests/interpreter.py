@@ -29,13 +29,33 @@ def _call_quickly(function, *arguments, **options):
     return _call(function, *arguments, **options)
 
 
+#: The first and last address of each array of the present launch.
+_arrays = []
+
+
+def _bounded(access, mask_at):
+    """A load or a store that stays within the kernel's arrays."""
+
+    def checked(pointers, *rest, **options):
+        mask = np.broadcast_to(rest[mask_at].data.astype(bool), pointers.data.shape)
+        used, (low, high) = pointers.data[mask][:, None], np.array(_arrays, np.uint64).T
+        assert ((low <= used) & (used < high)).any(axis=1).all(), "an access is out of bounds"
+        return access(pointers, *rest, **options)
+
+    return checked
+
+
 if os.environ.get("TRITON_INTERPRET"):
+    interpreter_builder.create_masked_load = _bounded(interpreter_builder.create_masked_load, 0)
+    interpreter_builder.create_masked_store = _bounded(interpreter_builder.create_masked_store, 1)
     InterpretedFunction.__call__ = _call_quickly
 
 
 def _argument(value):
     if isinstance(value, tuple):
         return type(value)(*map(_argument, value))
+    if not isinstance(value, int):
+        _arrays.append(np.lib.array_utils.byte_bounds(value))
     kind = tl.str_to_ty(compiler.type_of(value), None)
     number = (
         np.array([value]) if isinstance(value, int) else np.array([value.ctypes.data], np.uint64)
@@ -43,15 +63,25 @@ def _argument(value):
     return tl.tensor(TensorHandle(number, kind), kind)
 
 
+class _Dirty:
+    """NumPy, but fresh memory holds NaN, as a GPU's may."""
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    def empty(self, shape, dtype=float):
+        return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 1, dtype)
+
+
 class Interpreter:
-    xp, processors, shared_bytes = np, 1, 227 * 1024
+    xp, capability, processors, shared_bytes = _Dirty(), 90, 1, 227 * 1024
     get = staticmethod(np.asarray)
 
     def __init__(self):
         self.launched = set()
 
-    def free_bytes(self):
-        return 1 << 30
+    def fits(self, call):
+        return True
 
     def address(self, array):
         return array.ctypes.data
@@ -65,6 +95,7 @@ class Interpreter:
     def bind(self, call, *grid):
         def launch():
             _called.clear()
+            _arrays.clear()
             self.launched.add(call.kernel.__name__)
             call.kernel[grid](*map(_argument, call.arguments), *call.constants)
 

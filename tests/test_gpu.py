@@ -163,7 +163,7 @@ def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
         monkeypatch.setitem(sys.modules, device.__name__, None)
     else:
         monkeypatch.setattr(
-            device.Gpu, "bind", (lambda *_: 1 / 0) if fault == "no build" else lambda *_: int
+            device.CupyGpu, "bind", (lambda *_: 1 / 0) if fault == "no build" else lambda *_: int
         )
     X, y = clouds(2000, 20, 3)
     with pytest.warns(

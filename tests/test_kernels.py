@@ -1,18 +1,21 @@
-"""The GPU kernels without a GPU: run in Triton's interpreter, and compiled for real chips."""
+"""The GPU kernels without a GPU, in Triton's interpreter."""
 
-import contextlib
 import multiprocessing
-import re
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
+from adaline_xp.data import host
+from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.device import HOST
-from adaline_xp.rule import statistics
-from adaline_xp.rule.gradient import Block
+from adaline_xp.dispatch.build import feature_moments, kernel_for
+from adaline_xp.kernels.protocol import Job
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.losses import LEAST_SQUARES
 from tests import processes
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
@@ -26,29 +29,31 @@ def fit(shape, dtype="float32", weighted=False, held=lambda X: X, **options):
         **{"eta": 0.3 / sum(shape), "n_iter": 2} | options
     )
     model.fit(held(X), y, weight)
-    yield
     assert model.algorithm_ == "fused"
     assert_follows_the_rule(model, held(X), y, weight)
 
 
-def automatic(shape, scales=1.0):
-    X, y = clouds(*shape)
-    X = ((X + 3) * scales).astype("float32")
-    model = AdalineClassifier(tol=None, n_iter=3).fit(X, y)
-    yield
+def automatic(shape):
+    X, y = clouds(*shape, "float32")
+    model = AdalineClassifier(tol=None, n_iter=3).fit(X + 3, y)
     assert model.algorithm_ == "fused"
-    assert_same_costs(
-        model.cost_, model.set_params(algorithm="plain").fit(X.astype(float), y).cost_, "float32"
+    found = model.cost_
+    assert_same_costs(found, model.set_params(algorithm="plain").fit(X + 3, y).cost_, "float32")
+
+
+def least_squares(kind):
+    X, y = (lines if kind is AdalineRegressor else clouds)(150, 62, 3, "float32")
+    model, weight = kind(activation="linear"), np.arange(150) % 3
+    found = model.fit(X + 100, y, weight).coef_
+    assert_allclose(
+        found, model.set_params(algorithm="plain").fit(X + 100, y, weight).coef_, atol=1e-6
     )
 
 
-def stacked(shape):
-    (X, y), model = (
-        clouds(*shape, "float32"),
-        AdalineClassifier(activation="softmax", n_iter=2, penalty="l2"),
-    )
+def stacked(shape, activation="softmax"):
+    X, y = clouds(*shape, "float32")
+    model = AdalineClassifier(activation=activation, n_iter=2, penalty="l2")
     result = sweep(model, X, y, {"eta": [1e-3, 2e-3, 3e-3]})
-    yield
     expected = model.set_params(eta=3e-3, algorithm="plain").fit(X, y).cost_
     assert_same_costs(result.costs[2], expected, "float32")
 
@@ -56,28 +61,49 @@ def stacked(shape):
 def filtered():
     from tests.test_filter import by_hand, d, x
 
-    output, _ = LMSFilter(5, 0.5, normalized=True).process(x[:20], d[:20])
-    yield
-    np.testing.assert_allclose(output, by_hand(x[:20], d[:20], 5, 0.5, True)[0], atol=1e-14)
+    output, _ = LMSFilter(5, 0.05).process(x[:20], d[:20])
+    assert_allclose(output, by_hand(x[:20], d[:20], 5, 0.05, False)[0], atol=1e-14)
 
 
-ONE = {"one_pass", "apply_update"}
-TWO = {"split_features", "split_weights", "forward", "backward", "add_tile_sums"}
-#: Each case runs up to its `yield`, and then checks. With it stand the kernels that it must launch.
+def predicted(n_classes, dtype, activation="softmax"):
+    X, y = clouds(131, 37, n_classes)
+    X = (X * 4).astype(dtype)
+    plain = AdalineClassifier(eta=1e-3, n_iter=2, activation=activation, algorithm="plain").fit(
+        X, y
+    )
+    methods = ["predict", "decision_function", "activations", "predict_proba", "predict_log_proba"]
+    expected = [getattr(plain, method)(X) for method in methods]
+    model = plain.set_params(algorithm="auto")
+    assert_array_equal(model.predict(X), expected[0], strict=True)
+    for method, values in zip(methods[1:], expected[1:], strict=True):
+        assert_allclose(getattr(model, method)(X), values, rtol=1e-5, atol=1e-6, strict=True)
+    if X.dtype.kind == "f":
+        X[-1, -1] = np.nan
+        with pytest.raises(ValueError, match="NaN"):
+            model.predict(X)
+
+
+def followed_by_nan(X):
+    """Whatever lies past the last row must not be read."""
+    return np.append(X, np.full(16, np.nan, X.dtype))[: X.size].reshape(X.shape)
+
+
+ONE = {"split_weights", "one_pass", "apply_update"}
+TWO = {"split_weights", "forward", "backward", "add_strip_sums"}
+AROUND = {"loss_apart", "add_strip_sums"}
+#: With each case stand the kernels that it must launch.
 CASES = {
     "few outputs": (lambda: fit((70, 200, 10)), ONE),
-    "float64, odd width, weights": (
-        lambda: fit((70, 77, 3), "float64", True, activation="softmax"),
-        ONE,
-    ),
+    "odd rows": (lambda: fit((203, 63, 3), held=followed_by_nan, batch_size=101), ONE),
+    "float64, weights": (lambda: fit((70, 77, 3), "float64", True, activation="softmax"), ONE),
     "half, Fortran order": (
         lambda: fit(
-            (300, 90, 2), held=lambda X: np.asfortranarray(X, "float16"), activation="tanh"
+            (144, 90, 2), held=lambda X: np.asfortranarray(X, "float16"), activation="tanh"
         ),
         ONE,
     ),
     "uint8, a user's loss": (
-        lambda: fit((70, 48, 5), held=lambda X: np.uint8(X > 0), loss=huber),
+        lambda: fit((70, 132, 5), held=lambda X: np.uint8(X > 0), loss=huber),
         ONE,
     ),
     "shuffled batches": (
@@ -91,6 +117,8 @@ CASES = {
         ),
         ONE,
     ),
+    "long rows": (lambda: fit((37, 1100, 2), weighted=True, batch_size=20), {"long_rows"}),
+    "long rows, two outputs": (lambda: fit((21, 600, 2), "float64", loss=huber), {"long_rows"}),
     "per sample": (
         lambda: fit(
             (13, 5, 3), batch_size=1, weighted=True, momentum=0.5, nesterov=True, penalty="l2"
@@ -107,19 +135,60 @@ CASES = {
         {"one_pass", "add_partial_sums", "column_moments"},
     ),
     "stacked softmax": (lambda: stacked((70, 60, 3)), ONE),
-    "many outputs, any scale": (
-        lambda: automatic((140, 20, 40), np.geomspace(1e-20, 1e20, 20)),
-        TWO,
-    ),
+    "many outputs": (lambda: fit((140, 40, 100), activation="softmax"), TWO),
     "many outputs, half, batches": (
-        lambda: fit((140, 20, 40), held=np.float16, batch_size=100, weighted=True),
+        lambda: fit((140, 20, 70), held=np.float16, batch_size=100, weighted=True),
         TWO,
     ),
-    "a wide softmax": (
-        lambda: fit((131, 10, 130), activation="softmax", n_iter=1),
-        TWO | {"row_loss", "split_delta"},
+    "a wide softmax": (lambda: fit((131, 10, 130), activation="softmax", n_iter=1), TWO | AROUND),
+    "a wide softmax, weights": (
+        lambda: fit((131, 10, 130), weighted=True, activation="softmax", n_iter=1),
+        TWO | AROUND,
     ),
+    "many outputs in float64": (
+        lambda: fit((140, 20, 70), "float64", activation="softmax"),
+        AROUND,
+    ),
+    "predictions": (lambda: predicted(5, "float32"), {"predict"}),
+    "predictions of two classes": (lambda: predicted(2, "int8", "sigmoid"), {"predict"}),
+    "predictions in float64": (lambda: predicted(3, "float64"), {"predict"}),
 }
+
+
+def _outlier(X):
+    X[0, 0] = 1e6
+    return X
+
+
+#: What is done to X, and the parts, common scale and centring that the kernel must then use.
+RANGES = {
+    "a mild centre": (lambda X: X + 2, ("float16", 4096, False)),
+    "an offset": (lambda X: X + 1e4, ("float16", 1, True)),
+    "any scale": (lambda X: X * np.geomspace(1e-20, 1e20, X.shape[1]), ("float16", None, False)),
+    "both": (lambda X: (X + 1e4) * np.geomspace(1e-20, 1e20, X.shape[1]), ("float16", None, True)),
+    "an outlier": (_outlier, ("tf32", 1, False)),
+}
+
+
+def accurate(name, n_outputs):
+    """Each column of the gradient is as accurate as float32, whatever the size of its targets."""
+    X, Y = lines(150, 35, n_outputs)
+    X, sizes = RANGES[name][0](X).astype("float32"), np.geomspace(1e-12, 1e12, n_outputs)
+    weight = np.float32(np.arange(150) % 3)
+    centre, spread = np.float32(np.average(X, 0, weight)), X[1:].std(axis=0, dtype=float)
+    W = np.random.default_rng(0).normal(size=(1, n_outputs, 36)) * sizes[:, None] / np.r_[1, spread]
+    arrays, job = Arrays(X, np.float32(Y * sizes), weight), Job(LEAST_SQUARES, wide_weights=True)
+    data, exact = (host.place(arrays, Coding(n_outputs), np.dtype(kind)) for kind in "fd")
+    with data.active():
+        feature_moments(data, centre, "auto")
+        kernel = kernel_for(data, job, centre)
+        cost, G = kernel.value_and_grad(W)
+    spec = kernel.engine.spec
+    assert (spec.parts, spec.common_scale, spec.centred) == RANGES[name][1]
+    true_cost, true = kernel_for(exact, job._replace(algorithm="plain"), centre).value_and_grad(W)
+    assert_allclose(cost, true_cost, rtol=1e-6)
+    unit = sizes[:, None] * np.r_[1, spread]
+    assert_allclose(G / unit, true / unit, atol=1e-6 * np.abs(true / unit).max())
 
 
 def on(gpu, patch):
@@ -129,85 +198,55 @@ def on(gpu, patch):
     patch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
 
 
-def interpret(name):
-    from adaline_xp.kernels.triton import passes
-    from adaline_xp.kernels.triton.programs import one_pass
+def interpret(function, *arguments):
+    """Gives the kernels that were launched."""
+    from adaline_xp.kernels.triton import fused, passes
     from tests.interpreter import Interpreter
 
     warnings.filterwarnings("error", "A fused kernel")
     with pytest.MonkeyPatch.context() as patch:
         on(gpu := Interpreter(), patch)
-        # Small enough for these few rows to need several runs and blocks.
-        patch.setattr(one_pass, "RUN", triton.language.constexpr(2))
+        # Small enough for these few rows to need several waves and blocks, and float16 parts.
+        patch.setattr(passes, "_MOST_TILES", 2)
         patch.setattr(passes, "_SCRATCH_BYTES", 1 << 15)
-        if name == "every loss":
-            for activation, loss in LOSSES:
-                list(fit((40, 130, 5), activation=activation, loss=loss, n_iter=1))
-        else:
-            list(CASES[name][0]())
-        assert gpu.launched >= CASES.get(name, (None, ONE))[1], gpu.launched
+        patch.setattr(fused, "_LEAST_PRODUCTS", 0)
+        patch.setattr(fused, "_LEAST_USES", 32)
+        function(*arguments)
+    return gpu.launched
 
 
 @pytest.fixture(scope="module")
-def interpreting():
-    """A process in which Triton interprets."""
+def interpreted():
+    """Runs a function in a process in which Triton interprets."""
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9):
+        pytest.skip("older interpreters fail with current NumPy")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, processes.set_variable, ("TRITON_INTERPRET", "1")) as pool:
-        yield pool
+        yield lambda *call: pool.submit(interpret, *call).result(timeout=400)
 
 
-@pytest.mark.skipif(
-    tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9),
-    reason="older interpreters fail with current NumPy",
-)
-@pytest.mark.parametrize("name", [*CASES, "every loss"])
-def test_in_the_interpreter(interpreting, name):
-    interpreting.submit(interpret, name).result(timeout=400)
+def case(name):
+    CASES[name][0]()
 
 
-@pytest.mark.parametrize(("capability", "shared_bytes"), [(80, 163 * 1024), (90, 227 * 1024)])
 @pytest.mark.parametrize("name", CASES)
-def test_compiles_and_takes_the_launchers_arguments(monkeypatch, name, capability, shared_bytes):
-    from adaline_xp.kernels.triton import check, compiler, engine, fused, passes
-    from tests.interpreter import Interpreter
+def test_in_the_interpreter(interpreted, name):
+    assert interpreted(case, name) >= CASES[name][1]
 
-    calls, gpu = [], Interpreter()
-    gpu.shared_bytes, gpu.bind = shared_bytes, lambda call, *grid: calls.append(call) or int
-    on(gpu, monkeypatch)
-    # Nothing runs here, so whatever reads a kernel's result is passed over.
-    monkeypatch.setattr(check, "check", lambda *_: None)
-    monkeypatch.setattr(passes, "splits_well", lambda _: True)
-    monkeypatch.setattr(check, "check_moments", lambda *_: None)
 
-    moments = engine.feature_moments
+def with_loss(activation, loss):
+    fit((40, 130, 5), activation=activation, loss=loss, n_iter=1)
 
-    def bound_but_plain(gpu, spec, data, shift):
-        moments(gpu, spec, data, shift)
-        return statistics.feature_moments(np, Block(data.X, data.X, data.weight), shift)
 
-    monkeypatch.setattr(engine, "feature_moments", bound_but_plain)
-    monkeypatch.setattr(fused, "_checked", set())
-    monkeypatch.setattr(
-        engine.Engine,
-        "value_and_grad",
-        lambda self, W: self._total and (np.zeros(len(W)), np.zeros(W.shape)),
-    )
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, IndexError):
-        next(CASES[name][0]())
-    assert {call.kernel.__name__ for call in calls} >= CASES[name][1]
-    for call in calls:
-        kernel = compiler.compiled(call, capability)
-        assert kernel.asm["cubin"]
-        assert kernel.metadata.shared <= shared_bytes
-        assert kernel.metadata.global_scratch_size == kernel.metadata.profile_scratch_size == 0
-        declared = re.findall(
-            r"\.param \.(\w+)( \.ptr)?", re.search(r"\.entry[^)]*\)", kernel.asm["ptx"])[0]
-        )
-        sent = [
-            ("u64", "" if type(value) is np.int64 else " .ptr")
-            for value in compiler.parameters(call)
-        ]
-        assert declared == sent
+@pytest.mark.parametrize(("activation", "loss"), LOSSES)
+def test_every_loss(interpreted, activation, loss):
+    assert interpreted(with_loss, activation, loss) >= ONE
+
+
+@pytest.mark.parametrize(("n_outputs", "kernel"), [(3, "one_pass"), (70, "backward")])
+@pytest.mark.parametrize("name", RANGES)
+def test_any_range_keeps_its_accuracy(interpreted, name, n_outputs, kernel):
+    assert kernel in interpreted(accurate, name, n_outputs)
 
 
 def test_a_wrong_kernel_warns_and_the_plain_rule_runs(monkeypatch):

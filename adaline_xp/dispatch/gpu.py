@@ -10,7 +10,7 @@ from adaline_xp.kernels.protocol import Job
 from adaline_xp.kernels.triton import spec, tiles
 from adaline_xp.rule.losses import LEAST_SQUARES
 
-GpuKernel: TypeAlias = Literal["block form", "triton gradient", "triton epochs"]
+GpuKernel: TypeAlias = Literal["block form", "triton gradient", "triton epochs", "triton scores"]
 
 
 def _blocks_are_faster(shape: Shape, job: Job) -> bool:
@@ -27,11 +27,14 @@ def _blocks_are_faster(shape: Shape, job: Job) -> bool:
 
 
 def on_gpu(shape: Shape, job: Job) -> tuple[GpuKernel | None, str]:
-    if job.predicts or shape.sparse:
-        return None, "no Triton kernel does this"
+    if shape.sparse:
+        return None, "cuSPARSE does this"
+    outputs = spec.Outputs.of(shape, job)
+    if job.predicts:
+        few = tiles.predicts(outputs)
+        return ("triton scores", "the outputs fit in a tile") if few else (None, "cuBLAS does this")
     if _blocks_are_faster(shape, job):
         return "block form", "per-sample least squares is a chain of affine maps"
-    outputs = spec.Outputs.of(shape, job)
     size = job.rows_per_batch(shape.n_rows)
     if job.update is not None and tiles.small_updates(outputs, size, job.records):
         return "triton epochs", "a batch fits in one program's registers"

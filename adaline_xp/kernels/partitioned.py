@@ -57,7 +57,7 @@ class StreamedKernel:
         #: Whether whole batches travel together, and train as an epoch of their own.
         self.grouped = self.batch_size <= data.piece_rows and self.batch_size < data.shape.n_rows
         self._whole = job._replace(batch_size=None, update=None, n_epochs=1, shuffled=False)
-        self.kept = build_gradient(data.kept, self._whole)
+        self.kept = build_gradient(data.kept, self._whole._replace(n_epochs=job.n_epochs))
         self.algorithm = self.kept.algorithm
 
     def _kernels(self, selections: Iterable[Any] | None) -> Iterator[Kernel]:

@@ -34,6 +34,11 @@ class Program(NamedTuple):
     def couples_outputs(self) -> bool:
         return any(name in REDUCTIONS for name in self.names)
 
+    def with_row_sum(self, position: int, total: float) -> Program:
+        """The same, given what each row of one of its inputs adds up to."""
+        known = {("sum", position): ("constant", float(total))}
+        return self._replace(operations=tuple(known.get(step, step) for step in self.operations))
+
 
 class Symbol:
     """Stands for a `(rows, m)` array, or for a `(rows, 1)` one that broadcasts against it."""

@@ -14,14 +14,18 @@ def class_numbers(xp: Namespace, z: Array, *, threshold: float) -> Array:
     return xp.argmax(z, axis=1)
 
 
-def _by_class(xp: Namespace, z: Array) -> Array:
+def by_class(xp: Namespace, z: Array) -> Array:
     """A lone output scores the second class, and its negative the first."""
     return xp.concat([-z, z], axis=1) if z.shape[1] == 1 else z
 
 
 def class_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
-    return softmax(xp, log_probability(xp, _by_class(xp, z)))
+    return softmax(xp, log_probability(xp, by_class(xp, z)))
 
 
 def class_log_probabilities(xp: Namespace, z: Array, *, log_probability: Transfer) -> Array:
-    return softmax_and_log(xp, log_probability(xp, _by_class(xp, z)))[1]
+    return softmax_and_log(xp, log_probability(xp, by_class(xp, z)))[1]
+
+
+#: Those that give a column for each class, and so two for a lone output.
+BY_CLASS = (class_probabilities, class_log_probabilities)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import triton
@@ -13,8 +13,11 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.triton.spec import Source, Spec
+
+Launch: TypeAlias = Callable[[], None]
 
 
 class Call(NamedTuple):
@@ -25,6 +28,35 @@ class Call(NamedTuple):
     constants: tuple[Any, ...]
     warps: int = 4
     stages: int = 1
+    #: The most that a thread may use, so that more programs fit on a multiprocessor.
+    registers: int | None = None
+
+
+class Gpu(Protocol):
+    """One device. It must be the current one whenever a method is called."""
+
+    xp: Namespace
+    capability: int
+    processors: int
+    shared_bytes: int
+
+    def get(self, array: Array) -> Host: ...
+
+    def address(self, array: Array) -> int: ...
+
+    def idle(self) -> bool: ...
+
+    def fits(self, call: Call) -> bool:
+        """Whether the device has the shared memory that a kernel needs."""
+
+    def capacity(self, call: Call) -> int:
+        """How many programs of a kernel the device runs at once."""
+
+    def bind(self, call: Call, *grid: int) -> Launch:
+        """A function that launches the kernel on the current stream."""
+
+    def repeat(self, launches: Sequence[Launch], count: int) -> object:
+        """Run the launches `count` times over. Keep the result until they have finished."""
 
 
 class _Record:
@@ -79,7 +111,7 @@ def _aligned(kinds: tuple[Any, ...], spec: Spec) -> Iterator[tuple[int, ...]]:
     """The pointers that start on 16 bytes: our own arrays, and X if the spec says so."""
     for at, kind in enumerate(kinds):
         if isinstance(kind, Source):
-            yield from [(at, 0)] * (spec.unit > 1)
+            yield from [(at, 0)] * spec.aligned
         elif isinstance(kind, tuple):
             yield from ((at, inner) for inner, part in enumerate(kind) if part[0] == "*")
         elif kind[0] == "*":
@@ -96,12 +128,17 @@ def _compile(call: Call, capability: int) -> Any:
     hints = {
         path: [["tt.divisibility", 16]] for path in _aligned(call.arguments, constants["spec"])
     }
-    records = {name: _Record(value) for name, value in constants.items()}
+    records = {name: value and _Record(value) for name, value in constants.items()}
     with compiling():
         return triton.compile(
             ASTSource(call.kernel, signature, records, hints),
             target=GPUTarget("cuda", capability, 32),
-            options={"num_warps": call.warps, "num_stages": call.stages, "enable_fp_fusion": True},
+            options={
+                "num_warps": call.warps,
+                "num_stages": call.stages,
+                "maxnreg": call.registers,
+                "enable_fp_fusion": True,
+            },
         )
 
 

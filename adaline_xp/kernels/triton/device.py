@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 
 from adaline_xp._types import Array
-from adaline_xp.data.cuda import free_bytes
-from adaline_xp.kernels.triton.compiler import Call, compiled, parameters
+from adaline_xp.kernels.triton.compiler import Call, Launch, compiled, parameters
 
-Launch = Callable[[], None]
 #: The launches in one graph.
 _GRAPH = 64
 
@@ -28,12 +26,11 @@ def _loaded(kernel: Any, device: int) -> Any:
     return function
 
 
-class Gpu:
-    """One device. It must be the current one whenever a method is called."""
+class CupyGpu:
+    """A `Gpu`."""
 
     xp = cupy
     get = staticmethod(cupy.asnumpy)
-    free_bytes = staticmethod(free_bytes)
 
     def __init__(self, number: int) -> None:
         device = cupy.cuda.Device(number)
@@ -49,8 +46,10 @@ class Gpu:
     def idle() -> bool:
         return bool(cupy.cuda.get_current_stream().done)
 
+    def fits(self, call: Call) -> bool:
+        return bool(compiled(call, self.capability).metadata.shared <= self.shared_bytes)
+
     def capacity(self, call: Call) -> int:
-        """How many programs of a kernel the device runs at once."""
         kernel = compiled(call, self.capability)
         each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
             _loaded(kernel, self.number).kernel.ptr, 32 * call.warps, kernel.metadata.shared
@@ -58,7 +57,6 @@ class Gpu:
         return int(self.processors * max(each, 1))
 
     def bind(self, call: Call, *grid: int) -> Launch:
-        """A function that launches the kernel on the current stream."""
         kernel = compiled(call, self.capability)
         function = _loaded(kernel, self.number)
         return functools.partial(
@@ -66,7 +64,6 @@ class Gpu:
         )
 
     def repeat(self, launches: Sequence[Launch], count: int) -> object:
-        """Run the launches `count` times over. Keep the result until they have finished."""
         graph, together = None, max(1, _GRAPH // len(launches))
         if count >= 4 * together:  # A graph spares Python's cost, which exceeds a small kernel's.
             with cupy.cuda.Stream(non_blocking=True) as stream:
@@ -84,4 +81,4 @@ class Gpu:
         return graph
 
 
-gpu = functools.cache(Gpu)
+gpu = functools.cache(CupyGpu)

@@ -3,93 +3,57 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums, spans
-from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.device import wait_until
-from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job, Unsuitable
+from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
 from adaline_xp.kernels.traced import update_program
 from adaline_xp.kernels.tracing import Program
 from adaline_xp.kernels.triton import passes, tiles
-from adaline_xp.kernels.triton.compiler import Call
+from adaline_xp.kernels.triton.compiler import Call, Gpu, Launch
 from adaline_xp.kernels.triton.programs import small_updates, update
-from adaline_xp.kernels.triton.spec import ColumnStatistics, Model, Source, Spec
+from adaline_xp.kernels.triton.spec import Model, Source, Spec
 from adaline_xp.rule.update import Hyperparameters, State
 
 #: The updates queued at a time. The host waits between such runs in a way that hears Ctrl-C.
 _QUEUED = 1 << 15
 
 
-def source_of(xp: Any, spec: Spec, data: Arrays, centre: Array | None, size: int) -> Source:
-    X, counter = data.X, xp.zeros(2, np.int64)
-    absent = counter.view(spec.dtype)
-    y, weight, centre = (
-        absent if a is None else xp.ascontiguousarray(a) for a in (data.y, data.weight, centre)
-    )
-    row_stride, column_stride = (stride // (X.itemsize * spec.unit) for stride in X.strides)
-    return Source(X, row_stride, column_stride, y, weight, centre, counter, len(X), size, counter)
-
-
-def feature_moments(gpu: Any, spec: Spec, data: Arrays, shift: Host) -> Sums:
-    """`statistics.feature_moments` of all rows."""
-    source = source_of(gpu.xp, spec, data, None, len(data.X))
-    found = passes.column_statistics(gpu, spec, source, gpu.xp.asarray(shift))
-    return found.total_weight[0], found.first, found.second
-
-
 class Engine:
     """The kernels, bound to one set of rows. It keeps the weights in an array of its own."""
 
-    def __init__(self, gpu: Any, spec: Spec, data: Arrays, centre: Array | None, job: Job) -> None:
-        self.gpu, self.spec, self.job = gpu, spec, job
-        self.source = source_of(gpu.xp, spec, data, centre, job.batch_size or len(data.X))
+    def __init__(self, gpu: Gpu, spec: Spec, source: Source, job: Job) -> None:
+        self.gpu, self.spec, self.source, self.job = gpu, spec, source, job
         self.W = gpu.xp.empty((spec.n_models, spec.m, 1 + spec.n), spec.held)
         self.small_updates = job.update and tiles.small_updates(
-            spec, self.source.batch_size, job.records
+            spec, source.batch_size, job.records
         )
-        self.one_pass = tiles.one_pass(spec)
 
-    @functools.cached_property
-    def _columns(self) -> ColumnStatistics:
-        xp, spec = self.gpu.xp, self.spec
-        shift = self.source.centre.astype(float) if spec.centred else xp.zeros(spec.n)
-        return passes.column_statistics(self.gpu, spec, self.source, shift)
+    def prepare(self) -> Hashable:
+        """Compile, or raise `Unsuitable`. Gives the tile that was chosen."""
+        return self.small_updates or self._pass.tile
 
-    def prepare(self) -> None:
-        """Raise if the values of X do not suit the kernels."""
-        if self.small_updates or self.one_pass:
-            return
-        if not (tiles.covers(self.spec) and passes.splits_well(self._columns)):
-            raise Unsuitable
-
-    def _update(self, model: Model, program: Program) -> list[Callable[[], None]]:
+    def _update(self, model: Model, program: Program) -> list[Launch]:
         apply_update = self._over_cells(update.apply_update, (self.source, model), program)
         return [*self._pass.launches, apply_update]
 
     @functools.cached_property
     def _pass(self) -> passes.Pass:
-        if self.one_pass:
-            return passes.few_outputs(self.gpu, self.spec, self.source, self.W, self.one_pass)
-        whole = self.source.batch_size == self.source.n_rows and not self.spec.ordered
-        keep = whole and self.job.n_epochs > 1
-        largest = self.gpu.xp.asarray(self._columns.largest, np.float32)
-        return passes.many_outputs(self.gpu, self.spec, self.source, self.W, largest, keep)
+        return passes.gradient(self.gpu, self.spec, self.source, self.W)
 
-    def _over_cells(
-        self, kernel: Any, arguments: tuple[Any, ...], *constants: Any
-    ) -> Callable[[], None]:
+    def _over_cells(self, kernel: Any, arguments: tuple[Any, ...], *constants: Any) -> Launch:
         spec, partial_sums = self.spec, self._pass.partial_sums
         tile = tiles.cells(len(partial_sums))
         call = Call(kernel, (partial_sums, len(partial_sums), *arguments), (*constants, spec, tile))
-        return self.gpu.bind(call, -(-spec.outputs * (spec.n + 2) // tile.cells))  # type: ignore[no-any-return]
+        return self.gpu.bind(call, -(-spec.outputs * (spec.n + 2) // tile.cells))
 
     @functools.cached_property
-    def _total(self) -> tuple[Array, Callable[[], None]]:
+    def _total(self) -> tuple[Array, Launch]:
         total = self.gpu.xp.empty((self.spec.n_models, self.spec.m, self.spec.n + 2))
         return total, self._over_cells(update.add_partial_sums, (total,))
 
@@ -142,6 +106,9 @@ class Engine:
                     small_updates.small_updates, arguments, (program, spec, tile), tile.warps
                 )
                 gpu.bind(call, 1)()
+            elif self._pass.calls_cublas:  # Which no graph can hold.
+                for launch in launches * (at.stop - at.start):
+                    launch()
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
         state = State(self.W.copy(), None if state.velocity is None else model.velocity)

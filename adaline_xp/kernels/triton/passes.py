@@ -2,129 +2,180 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from adaline_xp._types import Array
 from adaline_xp.data.blocks import round_up, spans
+from adaline_xp.kernels.protocol import Unsuitable
 from adaline_xp.kernels.triton import tiles
-from adaline_xp.kernels.triton.compiler import Call
-from adaline_xp.kernels.triton.programs import moments, one_pass, two_pass
-from adaline_xp.kernels.triton.spec import ColumnStatistics, Source, Spec, Work
+from adaline_xp.kernels.triton.compiler import Call, Gpu, Launch
+from adaline_xp.kernels.triton.programs import long_rows, one_pass, products, two_pass
+from adaline_xp.kernels.triton.spec import Planes, Source, Spec, Tail, Work
 
 #: Bounds each of the scratch arrays of the two products.
 _SCRATCH_BYTES = 1 << 28
-#: Float16 planes hold float32's digits for values this many binary orders below their column's
-#: largest.
-_SPAN = 16
+#: The most tiles that a program of one pass adds up in the working dtype.
+_MOST_TILES = 512
 
 
 class Pass(NamedTuple):
-    launches: list[Callable[[], None]]
+    launches: list[Launch]
     partial_sums: Array
+    tile: Hashable
+    calls_cublas: bool = False
 
 
-def few_outputs(gpu: Any, spec: Spec, source: Source, W: Array, tile: tiles.OnePass) -> Pass:
-    call = Call(one_pass.one_pass, (source, W, gpu.xp.empty(1)), (spec, tile), tile.slices)
-    programs = min(gpu.capacity(call), -(-source.batch_size // tile.rows))
-    partial_sums = gpu.xp.empty((programs, spec.outputs, spec.n + 2))
-    return Pass(
-        [gpu.bind(call._replace(arguments=(source, W, partial_sums)), programs)], partial_sums
+def split_weights(
+    gpu: Gpu, spec: Spec, source: Source, W: Array, slots: int
+) -> tuple[Planes, Launch]:
+    xp = gpu.xp
+    w = xp.empty((slots, spec.n_parts * spec.pitch), spec.part_dtype)
+    planes = Planes(w, xp.empty(slots, spec.dtype), xp.empty(slots, spec.dtype))
+    tile = tiles.weights(spec)
+    call = Call(products.split_weights, (source, W, planes), (spec, tile))
+    return planes, gpu.bind(call, slots // tile.rows)
+
+
+def _partial_sums(gpu: Gpu, spec: Spec, count: int) -> Array:
+    return gpu.xp.empty((count, spec.outputs, spec.n + 2))
+
+
+def _over_rows(gpu: Gpu, spec: Spec, call: Call, rows: int, period: int = 1) -> Pass | None:
+    """A kernel whose programs take tiles of rows in turn, in whole waves of what the device holds.
+
+    Its last argument stands in for the partial sums.
+    """
+    if not gpu.fits(call):
+        return None
+    wave = max(period, gpu.capacity(call) // period * period)
+    n_tiles = -(-call.arguments[0].batch_size // (rows * period)) * period
+    partial_sums = _partial_sums(
+        gpu, spec, min(n_tiles, round_up(-(-n_tiles // _MOST_TILES), wave))
     )
+    call = call._replace(arguments=(*call.arguments[:-1], partial_sums))
+    return Pass([gpu.bind(call, len(partial_sums))], partial_sums, call.constants[-1])
 
 
-def column_statistics(gpu: Any, spec: Spec, source: Source, shift: Array) -> ColumnStatistics:
-    """Of all rows, on the host."""
-    tile = tiles.columns(spec)
-    across = -(-spec.n // tile.features)
-    down = min(-(-8 * gpu.processors // across), -(-source.n_rows // tile.rows))
-    parts = gpu.xp.empty((down, len(ColumnStatistics._fields), spec.n))
-    gpu.bind(Call(moments.column_moments, (source, shift, parts), (spec, tile)), across, down)()
-    sums, most = (
-        ColumnStatistics(*gpu.get(lines)) for lines in (parts.sum(axis=0), parts.max(axis=0))
+def _long_rows(gpu: Gpu, spec: Spec, source: Source, W: Array, tile: tiles.LongRows) -> Pass | None:
+    call = Call(long_rows.long_rows, (source, W, gpu.xp.empty(1)), (spec, tile), tile.warps)
+    return _over_rows(gpu, spec, call, tile.rows)
+
+
+def _tail(gpu: Gpu, source: Source, tile: tiles.OnePass) -> Tail:
+    if tile.period == 1:
+        return Tail(gpu.xp.empty(1, source.X.dtype), 0)
+    first = max(0, source.n_rows - tile.period * tile.rows) // tile.period * tile.period
+    rows = source.X[first:].ravel()
+    padded = gpu.xp.zeros(len(rows) + 2 * tile.vector, rows.dtype)
+    padded[: len(rows)] = rows
+    return Tail(padded, first)
+
+
+def _one_pass(gpu: Gpu, spec: Spec, source: Source, W: Array, tile: tiles.OnePass) -> Pass | None:
+    planes, split = split_weights(gpu, spec, source, W, tile.slots)
+    arguments = source, _tail(gpu, source, tile), planes, gpu.xp.empty(1)
+    call = Call(
+        one_pass.one_pass, arguments, (spec, tile), tile.slices, tile.stages, tile.registers
     )
-    return sums._replace(largest=most.largest)
+    found = _over_rows(gpu, spec, call, tile.rows, tile.period)
+    return found and found._replace(launches=[split, *found.launches])
 
 
-def splits_well(columns: ColumnStatistics) -> bool:
-    """False if outliers dwarf a column's usual values, which its float16 planes would then blur."""
-    span = np.log2(columns.largest) - columns.exponents / columns.count
-    return bool(np.all((columns.count == 0) | (span < _SPAN)))
+class _Blocks:
+    """A batch, cut into blocks whose Z and Δ fit the scratch. `cuts` counts tiles of rows."""
 
-
-def _split(
-    gpu: Any, spec: Spec, source: Source, offset: int, largest: Array, planes: Array
-) -> Callable[[], None]:
-    tile = tiles.two_pass(spec, gpu.shared_bytes)
-    call = Call(two_pass.split_features, (source, offset, largest, planes), (spec, tile))
-    return gpu.bind(call, len(planes) // 32 * (tile.n // 64))  # type: ignore[no-any-return]
-
-
-def many_outputs(
-    gpu: Any, spec: Spec, source: Source, W: Array, largest: Array, keep: bool
-) -> Pass:
-    """With `keep`, X is split once into a second copy of its own size, if memory is plentiful."""
-    xp, tile = gpu.xp, tiles.two_pass(spec, gpu.shared_bytes)
-    height, pitch = round_up(source.batch_size, tile.rows), tile.n * tile.planes
-    keep = keep and 2 * height * pitch < gpu.free_bytes() // 3
-    each = max(4 * tile.m * (1 + tile.apart), 0 if keep else 2 * pitch)
-    size = round_up(-(-height // -(-height * each // _SCRATCH_BYTES)), tile.rows)
-    planes = xp.empty((height if keep else size, pitch), np.float16)
-    if keep:
-        _split(gpu, spec, source, 0, largest, planes)()
-    work = Work(
-        largest=largest,
-        w=xp.empty((tile.m, 2 * tile.n), np.float16),
-        w_unscale=xp.empty(tile.m, np.float32),
-        z=xp.empty((size if tile.apart else 1, 2 * tile.m), np.float32),
-        delta=xp.empty((size, 2 * tile.m), np.float16),
-        tile_sums=xp.empty((size // tile.rows, 3, tile.m), np.float32),
-    )
-
-    def call(kernel: Any, *arguments: Any, warps: int = 4, stages: int = 1) -> Call:
-        return Call(kernel, arguments, (spec, tile), warps, stages)
-
-    def backward(block: Array, n_tiles: int, again: int, partial_sums: Array) -> Call:
-        return call(
-            two_pass.backward,
-            block,
-            work,
-            n_tiles,
-            again,
-            partial_sums,
-            warps=tile.warps,
-            stages=tile.stages,
+    def __init__(
+        self, gpu: Gpu, spec: Spec, source: Source, tile: tiles.TwoPass, row_bytes: int
+    ) -> None:
+        self.gpu, self.spec, self.source, self.tile = gpu, spec, source, tile
+        n_tiles = -(-source.batch_size // tile.side)
+        n_blocks = -(-n_tiles * tile.side * row_bytes // _SCRATCH_BYTES)
+        self.size = -(-n_tiles // n_blocks)
+        self.cuts, rows = spans(0, n_tiles, self.size), self.size * tile.side
+        self.work = Work(
+            z=gpu.xp.empty((rows if tile.apart else 1, spec.outputs), spec.dtype),
+            delta=gpu.xp.empty((1 if spec.double else rows, 2 * tile.m), spec.part_dtype),
+            strip_sums=gpu.xp.empty((self.size * tile.strips, 3, tile.m), spec.dtype),
         )
 
-    across = tile.m // tile.slots * (tile.n // tile.features)
-    down = min(
-        max(1, gpu.capacity(backward(planes, 0, 0, xp.empty(1))) // across), size // tile.rows
-    )
-    partial_sums = xp.empty((down, spec.outputs, spec.n + 2))
-    launches = [gpu.bind(call(two_pass.split_weights, source, W, largest, work, warps=1), tile.m)]
-    for at in spans(0, height, size):
-        block, again = planes[at] if keep else planes[: at.stop - at.start], int(at.start > 0)
-        n_tiles = len(block) // tile.rows
-        if not keep:
-            launches.append(_split(gpu, spec, source, at.start, largest, block))
-        forward = call(
-            two_pass.forward, source, at.start, block, W, work, warps=tile.warps, stages=tile.stages
-        )
-        launches.append(gpu.bind(forward, n_tiles * (tile.m // tile.slots)))
+    def loss(self, at: slice, W: Array) -> Launch:
+        spec, tile = self.spec, self.tile
+        warps = min(16, max(4, tile.width // 256))
+        call = Call(two_pass.loss_apart, (self.source, at.start, W, self.work), (spec, tile), warps)
+        return self.gpu.bind(call, (at.stop - at.start) * tile.strips, -(-spec.slots // tile.width))
+
+    def add_strip_sums(self, at: slice, partial_sums: Array) -> Launch:
+        arguments = at.start, (at.stop - at.start) * self.tile.strips, self.work, partial_sums
+        call = Call(two_pass.add_strip_sums, arguments, (self.spec, self.tile))
+        return self.gpu.bind(call, self.tile.m // 16, len(partial_sums), 2)
+
+
+def _two_pass(gpu: Gpu, spec: Spec, source: Source, W: Array, tile: tiles.TwoPass) -> Pass | None:
+    blocks = _Blocks(gpu, spec, source, tile, 2 * tile.m * np.dtype(spec.part_dtype).itemsize)
+    planes, split = split_weights(gpu, spec, source, W, tile.m)
+
+    def forward(at: slice) -> Call:
+        arguments = source, at.start, planes, blocks.work
+        return Call(two_pass.forward, arguments, (spec, tile), tile.warps, tile.stages[0])
+
+    def backward(at: slice, partial_sums: Array) -> Call:
+        arguments = source, at.start, at.stop - at.start, blocks.work, partial_sums
+        return Call(two_pass.backward, arguments, (spec, tile), tile.warps, tile.stages[1])
+
+    last = backward(blocks.cuts[0], gpu.xp.empty(1))
+    if not (gpu.fits(forward(blocks.cuts[0])) and gpu.fits(last)):
+        return None
+    across = tile.m // tile.slots * -(-spec.n // tile.side)
+    partial_sums = _partial_sums(gpu, spec, min(max(1, gpu.capacity(last) // across), blocks.size))
+    launches = [split]
+    for at in blocks.cuts:
+        launches.append(gpu.bind(forward(at), (at.stop - at.start) * (tile.m // tile.slots)))
         if tile.apart:
-            launches.append(
-                gpu.bind(call(two_pass.row_loss, source, at.start, work), len(block), spec.n_models)
-            )
-            launches.append(gpu.bind(call(two_pass.split_delta, work), n_tiles, tile.m // 64))
-        launches.append(gpu.bind(backward(block, n_tiles, again, partial_sums), across, down))
-        launches.append(
-            gpu.bind(
-                call(two_pass.add_tile_sums, work, n_tiles, again, partial_sums),
-                tile.m // 16,
-                down,
-                2,
-            )
-        )
-    return Pass(launches, partial_sums)
+            launches.append(blocks.loss(at, W))
+        launches.append(gpu.bind(backward(at, partial_sums), across, len(partial_sums)))
+        launches.append(blocks.add_strip_sums(at, partial_sums))
+    return Pass(launches, partial_sums, tile)
+
+
+def _around_cublas(gpu: Gpu, spec: Spec, source: Source, W: Array) -> Pass:
+    """For a full batch in float64: cuBLAS makes the two products, and a kernel the loss."""
+    xp, tile = gpu.xp, tiles.around_cublas(spec, gpu.capability)
+    copies = spec.centred or spec.stored != spec.dtype or not spec.contiguous
+    blocks = _Blocks(gpu, spec, source, tile, 8 * (spec.outputs + spec.n * copies))
+    partial_sums, slopes = _partial_sums(gpu, spec, 1), W.reshape(spec.outputs, -1)[:, 1:]
+
+    def both_products(at: slice, loss: Launch) -> None:
+        X = source.X[at.start * tile.side : at.stop * tile.side]
+        X = X - source.centre if spec.centred else xp.ascontiguousarray(X, spec.dtype)
+        z, G = blocks.work.z[: len(X)], partial_sums[0, :, 1:-1]
+        xp.dot(X, slopes.T, out=z)
+        loss()
+        G[...] = G + z.T @ X if at.start else z.T @ X
+
+    launches: list[Launch] = []
+    for at in blocks.cuts:
+        launches.append(functools.partial(both_products, at, blocks.loss(at, W)))
+        launches.append(blocks.add_strip_sums(at, partial_sums))
+    return Pass(launches, partial_sums, tile, calls_cublas=True)
+
+
+def gradient(gpu: Gpu, spec: Spec, source: Source, W: Array) -> Pass:
+    """The best kernels that the device has room for."""
+    for long in tiles.long_rows(spec, gpu.shared_bytes):
+        if found := _long_rows(gpu, spec, source, W, long):
+            return found
+    if tiles.has_tensor_cores(spec, gpu.capability):
+        for few in tiles.one_pass(spec, gpu.shared_bytes):
+            if found := _one_pass(gpu, spec, source, W, few):
+                return found
+    if not spec.double:
+        for many in tiles.two_pass(spec, gpu.capability):
+            if found := _two_pass(gpu, spec, source, W, many):
+                return found
+    elif source.batch_size == source.n_rows:
+        return _around_cublas(gpu, spec, source, W)
+    raise Unsuitable

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from adaline_xp._types import Array
-from adaline_xp.data.dataset import InMemory, Shape
+from adaline_xp.data.blocks import round_up
+from adaline_xp.data.dataset import Arrays, InMemory, Shape
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.kernels.traced import loss_program
 from adaline_xp.kernels.tracing import Program
@@ -59,37 +62,77 @@ class Spec(Outputs):
     #: The dtypes of X and of the weights.
     stored: str
     held: str
+    itemsize: int
     #: X's axis whose elements are adjacent, if any, and a number that divides the other's stride.
+    #: Where rows are adjacent, it also divides their number and the batch size.
     dense_axis: int | None
     unit: int
+    #: Whether X starts on 16 bytes, and whether each row starts where the one before it ends.
+    aligned: bool
+    contiguous: bool
     labelled: bool
     weighted: bool
     centred: bool
     ordered: bool
+    #: Whether |Δ| is known to be under 2, and of no interest below float32's rounding of 1.
+    small_delta: bool
+    #: The type in which the tensor cores multiply. A float32 is split into two such parts.
+    parts: Literal["float16", "tf32", "float64"]
+    #: The power of two that brings all of X into float16's range. None if each column has its own.
+    common_scale: float | None = 1.0
 
     @staticmethod
     def of_data(data: InMemory, job: Job, centred: bool, address: int) -> Spec:
-        X, y, weight = data.arrays
-        strides = [stride // X.itemsize for stride in X.strides]
-        axis = 1 if strides[1] == 1 or X.shape[1] == 1 else 0 if strides[0] == 1 else None
+        """With parts that need no scaling, and so suit any values."""
+        (X, y, weight), (n_rows, n) = data.arrays, data.shape[:2]
+        down, across = (stride // X.itemsize for stride in X.strides)
+        axis = 1 if across == 1 or n == 1 else 0 if down == 1 else None
+        multiples = [down] if axis == 1 else [across, n_rows, job.rows_per_batch(n_rows)]
+        aligned, labelled = axis is not None and address % 16 == 0, y is not None and y.ndim == 1
+        loss = loss_program(job.loss)
+        if labelled and (m := data.shape.n_outputs) > 1:
+            loss = loss.with_row_sum(1, 1 + data.coding.off * (m - 1))
         return Spec(
             **vars(Outputs.of(data.shape, job)),
-            loss=loss_program(job.loss),
+            loss=loss,
             off=data.coding.off,
             stored=X.dtype.name,
             held="float64" if job.wide_weights else data.shape.dtype,
+            itemsize=X.itemsize,
             dense_axis=axis,
-            unit=math.gcd(strides[0], 16) if axis == 1 and address % 16 == 0 else 1,
-            labelled=y is not None and y.ndim == 1,
+            unit=math.gcd(16, *multiples) if aligned else 1,
+            aligned=aligned,
+            contiguous=axis == 1 and down == n,
+            labelled=labelled,
             weighted=weight is not None,
             centred=centred,
             ordered=job.shuffled,
+            small_delta=job.loss.bounded and labelled and weight is None,
+            parts="float64" if data.shape.dtype == "float64" else "tf32",
         )
 
     @property
     def short(self) -> bool:
         """Whether X has no more than 11 significant bits, so that it has no low part."""
-        return self.stored in ("float16", "bfloat16") and not self.centred
+        return self.itemsize < 4 and not self.centred
+
+    @property
+    def scales_delta(self) -> bool:
+        """Whether each tile of Δ must be measured, to bring it into float16's range."""
+        return self.parts == "float16" and not self.small_delta
+
+    @property
+    def part_dtype(self) -> str:
+        return "float32" if self.parts == "tf32" else self.parts
+
+    @property
+    def pitch(self) -> int:
+        """The features in a line of the weights' planes, with their padding."""
+        return round_up(self.n, 64)
+
+    @property
+    def n_parts(self) -> int:
+        return 1 if self.double else 2
 
 
 class Source(NamedTuple):
@@ -101,11 +144,33 @@ class Source(NamedTuple):
     y: Array
     weight: Array
     centre: Array
+    #: Each column's power of two, if they have no common one.
+    scale: Array
     order: Array
     n_rows: Any
     batch_size: Any
     #: The number of the update, twice: each of its kernels reads one place and writes the other.
     counter: Array
+
+
+def source_of(
+    xp: Any, spec: Spec, data: Arrays, size: int, centre: Array = None, scale: Array = None
+) -> Source:
+    X, counter = data.X, xp.zeros(2, np.int64)
+    absent = counter.view(spec.dtype)
+    y, weight, centre, scale = (
+        absent if a is None else xp.ascontiguousarray(a)
+        for a in (data.y, data.weight, centre, scale)
+    )
+    down, across = (stride // (X.itemsize * spec.unit) for stride in X.strides)
+    return Source(X, down, across, y, weight, centre, scale, counter, len(X), size, counter)
+
+
+class Tail(NamedTuple):
+    """A copy of X from some row on, followed by zeros, for reads that pass the end of a row."""
+
+    X: Array
+    first_row: Any
 
 
 class Model(NamedTuple):
@@ -125,24 +190,19 @@ def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
 
 
-class Work(NamedTuple):
-    """The scratch of the two products."""
+class Planes(NamedTuple):
+    """The parts of the weights, `(slots, parts · pitch)`, with each slot's bias and scale."""
 
-    largest: Array  # (n,): the largest |x − centre| of each column.
     w: Array
-    w_unscale: Array
+    bias: Array
+    unscale: Array
+
+
+class Work(NamedTuple):
+    """What passes from the first product to the second."""
+
+    #: Z, if the loss has a kernel of its own, and the parts of Δ, `(rows, 2 · slots)`.
     z: Array
     delta: Array
-    tile_sums: Array
-
-
-class ColumnStatistics(NamedTuple):
-    """What `column_moments` finds of d = X − shift, in the order of its lines."""
-
-    total_weight: Array
-    first: Array
-    second: Array
-    #: Of the d that are not zero: how many there are, and Σ⌊log₂|d|⌋.
-    count: Array
-    exponents: Array
-    largest: Array
+    #: For each strip of rows and each slot: the factor that undoes Δ's scale, ΣΔ and Σcost.
+    strip_sums: Array

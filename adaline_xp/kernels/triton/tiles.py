@@ -1,15 +1,21 @@
-"""The tile sizes of each kernel, and which kernel a problem gets."""
+"""The tiles of each kernel, best first. A device takes the first that fits its shared memory."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from adaline_xp.data.blocks import round_up
 from adaline_xp.kernels.triton.spec import Outputs, Spec, power_of_two
+
+#: The compute capabilities at which Triton multiplies float64 on the tensor cores.
+FLOAT64_CORES = (80, 90)
+#: The most weights that suit a warp of `one_pass`. Twice as many still fit in its registers.
+_WARP_WEIGHTS = 1280
 
 
 @dataclass(frozen=True)
@@ -18,14 +24,14 @@ class OnePass:
     slots: int
     slices: int
     widths: tuple[int, ...]
-    #: The features in one load.
+    #: With one stage, the next tile is loaded into registers instead.
+    stages: int
+    registers: int | None
+    #: The elements in 16 bytes, and after how many rows one starts at the same place in them.
     vector: int
-    #: Whether the outputs take the tensor core's long side, of 16, and X its short one.
-    transposed: bool
-    #: The steps between the elements that are loaded ahead, and how many there are along a row.
-    touch_rows: int
-    touch_columns: int
-    touches: int
+    period: int
+    #: The elements that are read of each row.
+    length: int
 
     @property
     def starts(self) -> tuple[int, ...]:
@@ -37,19 +43,33 @@ class OnePass:
 
 
 @dataclass(frozen=True)
+class LongRows:
+    rows: int
+    features: int
+    warps: int
+    stages: int
+
+
+@dataclass(frozen=True)
 class TwoPass:
-    #: The features and outputs with their padding, and the planes of X.
-    n: int
+    #: The slots with their padding, and those of one tile.
     m: int
-    planes: int
     slots: int
+    #: X's side of a tile, which is rows going forward and features going back, comes in strips.
+    strip: int
+    strips: int
     depth: int
-    #: Whether the loss needs more outputs at once than a tile holds, and so a kernel of its own.
+    warps: int
+    #: The stages of each product's loop.
+    stages: tuple[int, int]
+    #: Whether the loss has a kernel of its own, and that kernel's tile.
     apart: bool
-    rows: int = 128
-    features: int = 128
-    warps: int = 8
-    stages: int = 3
+    width: int
+    height: int
+
+    @property
+    def side(self) -> int:
+        return self.strip * self.strips
 
 
 @dataclass(frozen=True)
@@ -71,52 +91,103 @@ class Cells:
 class Columns:
     rows: int
     features: int
+    stages: int = 3
 
 
-def _fits_registers(spec: Outputs) -> bool:
-    """Whether the weights and their gradient fit in those of eight warps."""
-    slots = max(8, power_of_two(spec.slots))
-    return round_up(spec.n, 16) * slots <= (8192 if spec.double else 16384) and slots <= 32
+#: A tile of the Gram matrix is `features` square, and takes `rows` at a time.
+GRAM = Columns(32, 64)
 
 
-def one_pass(spec: Spec) -> OnePass | None:
-    if not _fits_registers(spec):
-        return None
-    slots, itemsize = max(8, power_of_two(spec.slots)), np.dtype(spec.stored).itemsize
-    cells = round_up(spec.n, 16) * slots
-    slices = min(8, power_of_two(-(-cells // (512 if spec.double else 1024))))
-    each = round_up(-(-spec.n // slices), 16)
-    rows, sector = 32 if each * (1 + spec.double) <= 32 and slots == 8 else 16, 32 // itemsize
-    down, across = (min(sector, rows), 1) if spec.dense_axis == 0 else (1, sector)
-    return OnePass(
-        rows=rows,
-        slots=slots,
-        slices=slices,
-        widths=tuple(1 << bit for bit in range(8, 3, -1) if each >> bit & 1),
-        vector=math.gcd(spec.unit, spec.n, 16 // itemsize),
-        transposed=slots > 8 and not spec.double,
-        touch_rows=down,
-        touch_columns=across,
-        touches=power_of_two(-(-spec.n // across)),
-    )
+def has_tensor_cores(spec: Outputs, capability: int) -> bool:
+    return not spec.double or capability in FLOAT64_CORES
 
 
-def two_pass(spec: Spec, shared_bytes: int) -> TwoPass:
-    slots = 64 if spec.slots <= 64 else 128
-    return TwoPass(
-        n=round_up(spec.n, 128),
+def _stages(spec: Spec, ahead: int) -> int:
+    """Triton shares the stages out between the row numbers and the rows that they lead to."""
+    return 1 + ahead * (1 + spec.ordered)
+
+
+def one_pass(spec: Spec, shared_bytes: int) -> Iterator[OnePass]:
+    slots, vector = max(16, power_of_two(spec.slots)), 16 // spec.itemsize
+    shifts = spec.contiguous and spec.aligned and not spec.ordered and spec.n >= 8 * vector
+    period = vector // math.gcd(spec.n, vector) if shifts else 1
+    length = round_up(spec.n + vector - vector // period, vector) if period > 1 else spec.n
+    for slices in (1, 2, 4, 8):
+        each = round_up(-(-length // slices), 16)
+        if (weights := each * slots) <= _WARP_WEIGHTS:
+            break
+    if slots > 64 or weights > (_WARP_WEIGHTS if spec.double else 2 * _WARP_WEIGHTS):
+        return
+    widths = tuple(1 << bit for bit in range(7, 3, -1) if each >> bit & 1)
+    weight_bytes = slots * (4 if spec.parts == "float16" else 8)
+    # Triton copies a tile ahead only if both products read it through the same swizzle.
+    copies = spec.parts == "float16" and spec.itemsize > 1
+    tall = weights <= 512 and slots == 16 and not spec.double
+    light = weights <= (1536 if spec.short else 1024)
+    registers = None if not copies else 168 if slices < 8 else 128 if light else None
+    for rows, ahead in [(32, 2)] * tall + [(16, 2)] + [(16, 1)] * copies:
+        if (
+            slices * each * (rows * spec.itemsize * (ahead if copies else 1) + weight_bytes)
+            < shared_bytes
+        ):
+            stages = _stages(spec, ahead) if copies else 1
+            yield OnePass(rows, slots, slices, widths, stages, registers, vector, period, length)
+
+
+def long_rows(spec: Spec, shared_bytes: int) -> Iterator[LongRows]:
+    features = power_of_two(spec.n)
+    words = features * (1 + spec.double)
+    too_long = words * (2 * spec.outputs + 1 + spec.centred) > 1 << 16
+    if spec.outputs > 2 or spec.n <= 512 or spec.dense_axis == 0 or too_long:
+        return
+    rows, warps = max(1, min(8, 8192 // words)), min(16, max(4, words * spec.outputs // 512))
+    for ahead in (2, 1, 0):
+        if ahead * rows * features * spec.itemsize < shared_bytes:
+            yield LongRows(rows, features, warps, _stages(spec, ahead))
+
+
+def two_pass(spec: Spec, capability: int) -> Iterator[TwoPass]:
+    least = min(spec.group, 128) if spec.coupled else 1
+    sizes = [size for size in (128, 64, 32, 16) if size >= least]
+    # Reading and splitting a tile of X costs about as much as 48 slots.
+    slots = min(sizes, key=lambda size: -(-spec.slots // size) * (size + 48))
+    width = max(spec.group if spec.coupled else 16, min(128, power_of_two(spec.slots)))
+    tile = functools.partial(
+        TwoPass,
         m=round_up(spec.slots, slots),
-        planes=1 if spec.short else 2,
         slots=slots,
-        depth=64 if shared_bytes >= 200_000 else 32,
         apart=spec.coupled and spec.group > slots,
+        width=width,
+        height=min(64, max(1, 1024 // width)),
     )
+    lean = spec.parts == "float16" and not (spec.scales_delta or spec.ordered)
+    if slots == 128 and capability == 90 and lean:
+        # Two such programs share a multiprocessor: one splits X while the other multiplies.
+        yield tile(strip=64, strips=2, depth=32, warps=4, stages=(4, 4))
+    warps, deepest = 4 if slots <= 32 else 8, {"float16": 64, "tf32": 32, "float64": 16}[spec.parts]
+    for depth, ahead in ((deepest, 2), (max(deepest // 2, 16), 2), (16, 1)):
+        stages = 1 + ahead, _stages(spec, ahead)
+        yield tile(strip=128, strips=1, depth=depth, warps=warps, stages=stages)
+
+
+def prediction(spec: Spec, capability: int) -> Iterator[TwoPass]:
+    """The first product of `two_pass`, with all outputs in one tile."""
+    if has_tensor_cores(spec, capability):
+        yield from two_pass(spec, capability)
+
+
+def predicts(spec: Outputs) -> bool:
+    return spec.m <= (32 if spec.double else 128)
+
+
+def around_cublas(spec: Spec, capability: int) -> TwoPass:
+    """Only the loss is a kernel."""
+    return dataclasses.replace(next(two_pass(spec, capability)), apart=True)
 
 
 def covers(spec: Outputs) -> bool:
-    """Whether a gradient kernel is made for the problem. In float64, cuBLAS has many outputs."""
-    wide_loss = spec.coupled and spec.group > 1 << 15
-    return _fits_registers(spec) or not (spec.double or wide_loss)
+    """Whether one program can hold all the outputs that the loss needs at once."""
+    return not spec.coupled or spec.group <= 1 << 15
 
 
 def small_updates(spec: Outputs, batch_size: int, records: bool) -> SmallUpdates | None:
@@ -139,5 +210,10 @@ def cells(n_partial_sums: int) -> Cells:
 
 
 def columns(spec: Spec) -> Columns:
-    features = min(128, power_of_two(spec.n))
+    features = min(32 if spec.dense_axis == 0 else 128, power_of_two(spec.n))
+    return Columns(1024 // features, features)
+
+
+def weights(spec: Spec) -> Columns:
+    features = min(1024, power_of_two(spec.pitch))
     return Columns(1024 // features, features)

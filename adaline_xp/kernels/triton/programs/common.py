@@ -12,12 +12,40 @@ def working(a: tl.tensor, spec: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def zeros(shape: tl.constexpr, spec: tl.constexpr) -> tl.tensor:
+    return tl.zeros(shape, tl.float64 if spec.double else tl.float32)
+
+
+@triton.jit
 def batch_span(source: tl.tuple, number: tl.tensor) -> tl.tuple:
     """The epoch and batch of an update, and the batch's first position and length."""
     per_epoch = tl.cdiv(source.n_rows, source.batch_size)
     epoch, batch = number // per_epoch, number % per_epoch
     start = batch * source.batch_size
     return epoch, batch, start, tl.minimum(source.batch_size, source.n_rows - start)
+
+
+@triton.jit
+def begin_update(source: tl.tuple, spec: tl.constexpr) -> tl.tuple:
+    """The epoch of the present update, and its batch's first position and length."""
+    number = tl.load(source.counter)
+    tl.store(source.counter + 1, number, tl.program_id(0) + tl.program_id(1) == 0)
+    epoch, _, start, count = batch_span(source, number)
+    return epoch, whole_units(start, spec), whole_units(count, spec)
+
+
+@triton.jit
+def whole_units(n_rows: tl.tensor, spec: tl.constexpr) -> tl.tensor:
+    """The same number. Knowing what divides it, Triton loads adjacent rows as vectors."""
+    if spec.dense_axis == 0:
+        n_rows = n_rows // spec.unit * spec.unit
+    return n_rows
+
+
+@triton.jit
+def within(local: tl.tensor, remaining: tl.tensor) -> tl.tensor:
+    """local < remaining, compared in 32 bits."""
+    return local < tl.minimum(remaining, 1 << 30).to(tl.int32)
 
 
 @triton.jit
@@ -33,7 +61,9 @@ def rows_at(
 def address(
     origin: tl.tensor, source: tl.tuple, row: tl.tensor, column: tl.tensor, spec: tl.constexpr
 ) -> tl.tensor:
-    if spec.dense_axis != 0:
+    if spec.contiguous:
+        row = row * spec.n
+    elif spec.dense_axis != 0:
         row = row * (source.row_stride * spec.unit)
     if spec.dense_axis != 1:
         column = column * (source.column_stride * spec.unit)
@@ -49,6 +79,24 @@ def stored_features(
 
 
 @triton.jit
+def tile_rows(
+    source: tl.tuple,
+    epoch: tl.tensor,
+    position: tl.tensor,
+    local: tl.tensor,
+    real: tl.tensor,
+    spec: tl.constexpr,
+) -> tl.tensor:
+    """Where the rows at `position + local` begin."""
+    if spec.ordered:
+        return address(
+            source.X, source, rows_at(source, epoch, position + local, real, spec), 0, spec
+        )
+    else:  # In two steps, so that the second is the same for every tile.
+        return address(address(source.X, source, position, 0, spec), source, local, 0, spec)
+
+
+@triton.jit
 def centred(source: tl.tuple, x: tl.tensor, column: tl.tensor, spec: tl.constexpr) -> tl.tensor:
     x = working(x, spec)
     if spec.centred:
@@ -59,8 +107,11 @@ def centred(source: tl.tuple, x: tl.tensor, column: tl.tensor, spec: tl.constexp
 @triton.jit
 def outputs_at(slot: tl.tensor, spec: tl.constexpr) -> tl.tuple:
     """The line of the weights in each slot of a tile, and whether there is one."""
-    within = slot % spec.group
-    return slot // spec.group * spec.m + within, (within < spec.m) & (slot < spec.slots)
+    if spec.n_models == 1 or spec.group == spec.m:
+        return slot, slot < spec.outputs
+    else:
+        output = slot % spec.group
+        return slot // spec.group * spec.m + output, (output < spec.m) & (slot < spec.slots)
 
 
 @triton.jit
@@ -71,22 +122,32 @@ def stored_targets(
     if spec.labelled:
         y = tl.load(source.y + row, real, 0)[:, None]
     else:
-        within = (slot % spec.group)[None, :]
+        output = (slot % spec.group)[None, :]
         y = tl.load(
-            source.y + row[:, None] * spec.m + within, real[:, None] & (within < spec.m), 0.0
+            source.y + row[:, None] * spec.m + output, real[:, None] & (output < spec.m), 0.0
         )
     weight = tl.load(source.weight + row, real, 0.0) if spec.weighted else 1.0
     return y, weight
 
 
 @triton.jit
+def coded_targets(label: tl.tensor, output: tl.tensor, spec: tl.constexpr) -> tl.tensor:
+    return tl.where(label == output + (1 if spec.m == 1 else 0), 1.0, spec.off)
+
+
+@triton.jit
 def _reduce(name: tl.constexpr, a: tl.tensor, live: tl.tensor, group: tl.constexpr) -> tl.tensor:
-    shape: tl.constexpr = (a.shape[0], a.shape[1] // group, group)
+    grouped = tl.where(live, a, 0.0 if name == "sum" else -float("inf"))
+    if group < a.shape[1]:
+        grouped = tl.reshape(grouped, (a.shape[0], a.shape[1] // group, group))
     if name == "sum":
-        total = tl.sum(tl.reshape(tl.where(live, a, 0.0), shape), 2, keep_dims=True)
+        total = tl.sum(grouped, -1, keep_dims=True)
     else:
-        total = tl.max(tl.reshape(tl.where(live, a, -float("inf")), shape), 2, keep_dims=True)
-    return tl.reshape(tl.broadcast_to(total, shape), a.shape)
+        total = tl.max(grouped, -1, keep_dims=True)
+    total = tl.broadcast_to(total, grouped.shape)
+    if group < a.shape[1]:
+        total = tl.reshape(total, a.shape)
+    return total
 
 
 @triton.jit
@@ -154,8 +215,7 @@ def apply_loss(
     """The weighted Δ and cost of a tile of scores, and zero in its padding."""
     y, weight = targets
     if spec.labelled:
-        hot = y == (slot % spec.group + (1 if spec.m == 1 else 0))[None, :]
-        y = tl.where(hot, 1.0, spec.off).to(z.dtype)
+        y = coded_targets(y, (slot % spec.group)[None, :], spec).to(z.dtype)
     present = outputs_at(slot, spec)[1][None, :]
     delta, cost = evaluate(spec.loss, (z, y), present, spec.group)
     if spec.weighted:

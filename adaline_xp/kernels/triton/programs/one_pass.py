@@ -1,9 +1,13 @@
 """The gradient for few outputs, from one read of X. Neither Z nor Δ reaches memory.
 
-Each warp owns a slice of the features, and keeps that slice's weights and gradient in registers.
-Products are batched over the slices. The features come in pieces, each `slices × width` wide, so
-that a count such as 784 needs little padding. Both products load their tile from the L1 cache,
-into which it was brought while the tile before it was computed.
+Each warp owns a slice of the features, and keeps that slice's weights and gradient. Products are
+batched over the slices. The features come in pieces, each `slices × width` wide, so that a count
+such as 784 needs little padding. Triton's pipeline copies the coming tiles of X to shared memory,
+where each product reads them in its own layout.
+
+Copies are quickest from a 16-byte boundary. If rows are no multiple of that long, a program takes
+only every `period`-th, since those are all off by one `shift`. It reads from the boundary before
+each, and the stray values at both ends meet zero weights.
 """
 
 from __future__ import annotations
@@ -12,61 +16,78 @@ import triton
 import triton.language as tl
 
 from adaline_xp.kernels.triton.programs.common import (
-    add_to,
+    address,
     apply_loss,
-    batch_span,
+    begin_update,
     outputs_at,
     rows_at,
     stored_targets,
-    working,
+    tile_rows,
+    within,
 )
-from adaline_xp.kernels.triton.programs.fragments import (
-    features,
-    gradient_columns,
-    places,
-    touch,
-    weights,
+from adaline_xp.kernels.triton.programs.products import (
+    delta_scales,
+    is_feature,
+    load_parts,
+    product,
+    split,
+    split_features,
+    unscaled,
 )
 
-#: The most tiles summed in the working dtype before the sum moves to float64.
-RUN = tl.constexpr(512)
+
+@triton.jit
+def _places(piece: tl.constexpr, tile: tl.constexpr) -> tl.tensor:
+    """The places along a row of one piece, `(slices, width)`."""
+    width: tl.constexpr = tile.widths[piece]
+    first = tile.starts[piece] + tl.arange(0, tile.slices) * width
+    return first[:, None] + tl.arange(0, width)[None, :]
 
 
 @triton.jit
-def _parts(a: tl.tensor, rounded: tl.constexpr) -> tl.tuple:
-    """A float32 as the sum of two TF32 numbers, which the tensor cores multiply exactly."""
-    bits = a.to(tl.int32, bitcast=True) + (0x1000 if rounded else 0)
-    high = (bits & -0x2000).to(tl.float32, bitcast=True)
-    return high, a - high
-
-
-@triton.jit
-def _dot(x: tl.tensor, b: tl.tensor, total: tl.tensor, tile: tl.constexpr) -> tl.tensor:
-    """total + x @ b. If the tile is `transposed`, `total` and the result are transposed."""
-    if tile.transposed:
-        return tl.dot(tl.trans(b, 0, 2, 1), tl.trans(x, 0, 2, 1), total, input_precision="tf32")
+def _boundaries(
+    source: tl.tuple, tail: tl.tuple, position: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+) -> tl.tensor:
+    """The 16-byte boundary before each row of a tile. The last ones read a padded copy of X."""
+    if position >= tail.first_row:
+        origin = tail.X + (position - tail.first_row) * spec.n // tile.vector * tile.vector
     else:
-        return tl.dot(x, b, total, input_precision="tf32")
+        origin = source.X + position * spec.n // tile.vector * tile.vector
+    return origin + tl.arange(0, tile.rows) * (tile.period * spec.n)
 
 
 @triton.jit
-def _product(x: tl.tensor, b: tl.tensor, spec: tl.constexpr, tile: tl.constexpr) -> tl.tensor:
-    """`_dot`, to the working precision. Small terms come first: the tensor cores truncate."""
-    if spec.double:
-        return tl.dot(x, b, out_dtype=tl.float64)
+def _read(
+    source: tl.tuple,
+    tail: tl.tuple,
+    batch: tl.tuple,
+    first: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> tl.tuple:
+    """A tile's pieces as they are stored, its targets, and which of its rows are real."""
+    epoch, start, count = batch
+    local = tl.arange(0, tile.rows) * tile.period
+    real = within(local, count - first)
+    if tile.period > 1:
+        origins = _boundaries(source, tail, start + first, spec, tile)
     else:
-        x_high, x_low = _parts(x, False)
-        b_high, b_low = _parts(b, True)
-        total = _dot(x_high, b_low, None, tile)
-        if not spec.short:
-            total = _dot(x_low, b_high, total, tile)
-        return _dot(x_high, b_high, total, tile)
+        origins = tile_rows(source, epoch, start + first, local, real, spec)
+    pieces = ()
+    for piece in tl.static_range(len(tile.widths)):
+        place, inside = _places(piece, tile)[:, None, :], real[None, :, None]
+        if tile.starts[piece + 1] > tile.length:
+            inside = inside & (place < tile.length)
+        at = address(origins[None, :, None], source, 0, place, spec)
+        pieces = pieces + (tl.load(at, inside, 0.0),)
+    row = rows_at(source, epoch, start + first + local, real, spec)
+    return pieces, stored_targets(source, row, real, tl.arange(0, tile.slots), spec), real
 
 
 @triton.jit
 def _add_slices(z: tl.tensor, tile: tl.constexpr) -> tl.tensor:
     """Σ over the slices. Unlike `tl.sum`, this leaves each thread its own few scores."""
-    z = tl.permute(z, (2, 1, 0)) if tile.transposed else tl.permute(z, (1, 2, 0))
+    z = tl.permute(z, (1, 2, 0))
     for _ in tl.static_range(tile.levels):
         even, odd = tl.split(tl.reshape(z, (tile.rows, tile.slots, z.shape[2] // 2, 2)))
         z = even + odd
@@ -74,76 +95,84 @@ def _add_slices(z: tl.tensor, tile: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _ask_for(
-    source: tl.tuple, span: tl.tuple, first: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
-) -> tl.tuple:
-    """Starts the loads of a tile."""
-    position, local = places(span, first, tl.arange(0, tile.rows), tile)
-    row = rows_at(source, span[0], position + local, local >= 0, spec)
-    targets = stored_targets(source, row, local >= 0, tl.arange(0, tile.slots), spec)
-    return touch(source, span, first, spec, tile), targets
+def _for_each_slice(delta: tl.tensor, tile: tl.constexpr) -> tl.tensor:
+    return tl.broadcast_to(tl.trans(delta)[None], (tile.slices, tile.slots, tile.rows))
+
+
+@triton.jit
+def _beside_products(factor: tl.tensor, tile: tl.constexpr) -> tl.tensor:
+    """A power of two for each slot, in the threads that hold that slot's products.
+
+    A product with a constant moves it there. Triton itself would move a copy for each feature.
+    """
+    repeated = tl.broadcast_to(factor[None, :], (tile.rows, tile.slots))
+    mean = tl.full((tile.slices, tile.rows, 16), 1 / tile.rows, tl.float32)
+    return tl.max(
+        tl.dot(_for_each_slice(repeated, tile), mean, input_precision="tf32"), 2, keep_dims=True
+    )
 
 
 @triton.jit
 def one_pass(
-    source: tl.tuple, W: tl.tensor, partial_sums: tl.tensor, spec: tl.constexpr, tile: tl.constexpr
+    source: tl.tuple,
+    tail: tl.tuple,
+    planes: tl.tuple,
+    partial_sums: tl.tensor,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
-    number = tl.load(source.counter)
-    tl.store(source.counter + 1, number, tl.program_id(0) == 0)
-    span = batch_span(source, number)
-    count, slot = span[3], tl.arange(0, tile.slots)
+    batch = begin_update(source, spec)
+    _, start, count = batch
+    number, step = tl.program_id(0).to(tl.int64), tl.num_programs(0) * tile.rows
+    own = number // tile.period * (tile.period * tile.rows) + number % tile.period
+    if tile.period > 1:
+        shift = ((start + own) * spec.n % tile.vector).to(tl.int32)
+    else:
+        shift = 0
+    slot = tl.arange(0, tile.slots)
     line, present = outputs_at(slot, spec)
-    bias = working(tl.load(W + line * (spec.n + 1), present, 0.0), spec)
-    w = ()
+    bias, w_unscale, w = tl.load(planes.bias + slot), tl.load(planes.unscale + slot), ()
     for piece in tl.static_range(len(tile.widths)):
-        w = w + (weights(W, piece, spec, tile),)
-    partial = partial_sums + (tl.program_id(0) * spec.outputs + line) * (spec.n + 2)
-    own, step = tl.program_id(0).to(tl.int64) * tile.rows, tl.num_programs(0) * tile.rows
-    # Every program writes its partial, even if the last batch is too short to reach it.
-    for run in range(own, tl.maximum(count, own + 1), step * RUN):
-        G = ()
+        feature = _places(piece, tile)[:, :, None] - shift
+        at = planes.w + slot[None, None, :] * (spec.n_parts * spec.pitch) + feature
+        w = w + (load_parts(at, spec.pitch, is_feature(feature, spec), spec),)
+    G = ()
+    for piece in tl.static_range(len(tile.widths)):
+        G = G + (tl.zeros((tile.slices, tile.slots, tile.widths[piece]), bias.dtype),)
+    deltas = tl.zeros((tile.rows, tile.slots), bias.dtype)
+    costs = deltas
+    if tile.stages == 1:
+        coming = _read(source, tail, batch, own, spec, tile)
+    for first in tl.range(own, count, step, num_stages=tile.stages):
+        if tile.stages > 1:
+            stored, targets, real = _read(source, tail, batch, first, spec, tile)
+        else:
+            stored, targets, real = coming
+            coming = _read(source, tail, batch, first + step, spec, tile)
+        x, z = (), tl.zeros((tile.slices, tile.rows, tile.slots), bias.dtype)
         for piece in tl.static_range(len(tile.widths)):
-            if tile.transposed:
-                G = G + (tl.zeros((tile.slices, tile.slots, tile.widths[piece]), bias.dtype),)
-            else:
-                G = G + (tl.zeros((tile.slices, tile.widths[piece], tile.slots), bias.dtype),)
-        deltas = tl.zeros((tile.rows, tile.slots), bias.dtype)
-        costs = deltas
-        coming = _ask_for(source, span, run, spec, tile)
-        touched = coming[0]
-        for first in tl.range(run, tl.minimum(count, run + step * RUN), step, num_stages=1):
-            touched += coming[0]
-            targets = coming[1]
-            coming = _ask_for(source, span, first + step, spec, tile)
-            z = _product(features(source, span, first, 0, 4, spec, tile), w[0], spec, tile)
-            for piece in tl.static_range(1, len(tile.widths)):
-                z += _product(
-                    features(source, span, first, piece, 4, spec, tile), w[piece], spec, tile
-                )
-            position, local = places(span, first, tl.arange(0, tile.rows), tile)
-            real = (local >= (span[2] + first - position).to(tl.int32)) & (
-                local == tl.arange(0, tile.rows)
-            )
-            delta, cost = apply_loss(
-                _add_slices(z, tile) + bias[None, :], targets, real, slot, spec
-            )
-            deltas += delta
-            costs += cost
-            shared = tl.broadcast_to(delta[None, :, :], (tile.slices, tile.rows, tile.slots))
-            added = ()
-            for piece in tl.static_range(len(tile.widths)):
-                x = tl.trans(features(source, span, first, piece, 8, spec, tile), 0, 2, 1)
-                added = added + (G[piece] + _product(x, shared, spec, tile),)
-            G = added
-        # This store never happens, but it keeps the compiler from dropping the loads.
+            places = _places(piece, tile)[:, None, :]
+            x = x + (split_features(source, stored[piece], places - shift, spec),)
+            z = product(x[piece], w[piece], z, True, spec)
+        z = _add_slices(z, tile) * w_unscale[None, :] + bias[None, :]
+        delta, cost = apply_loss(z, targets, real, slot, spec)
+        deltas += delta
+        costs += cost
+        scale, unscale = delta_scales(tl.max(tl.abs(delta), 0), spec)
+        high, low = split(delta * scale[None, :], spec)
+        unscale = _beside_products(unscale, tile) if spec.scales_delta else unscale[None, :, None]
+        # With Xᵀ on the left, Triton would not copy it ahead.
+        left, added = (_for_each_slice(high, tile), _for_each_slice(low, tile)), ()
+        for piece in tl.static_range(len(tile.widths)):
+            part = product(left, x[piece], None, False, spec)
+            added = added + (G[piece] + part * unscale,)
+        G = added
+    partial = partial_sums + (number * spec.outputs + line) * (spec.n + 2)
+    tl.store(partial, tl.sum(deltas.to(tl.float64), 0), present)
+    tl.store(partial + spec.n + 1, tl.sum(costs.to(tl.float64), 0), present)
+    for piece in tl.static_range(len(tile.widths)):
+        column = _places(piece, tile)[:, None, :] - shift
+        inside = present[None, :, None] & is_feature(column, spec)
         tl.store(
-            partial_sums + tl.zeros(touched.shape, tl.int32), touched.to(tl.float64), count < 0
+            partial[None, :, None] + 1 + column, unscaled(source, G[piece], column, spec), inside
         )
-        add_to(partial, tl.sum(deltas.to(tl.float64), 0), present, run > own)
-        add_to(partial + spec.n + 1, tl.sum(costs.to(tl.float64), 0), present, run > own)
-        for piece in tl.static_range(len(tile.widths)):
-            column = gradient_columns(piece, tile)[:, :, None]
-            part = tl.trans(G[piece], 0, 2, 1) if tile.transposed else G[piece]
-            inside = present[None, None, :] & (column < spec.n)
-            add_to(partial[None, None, :] + 1 + column, part, inside, run > own)
-        tl.debug_barrier()

@@ -1,9 +1,8 @@
-"""The gradient for many outputs: two products on the tensor cores, as accurate as float32.
+"""The gradient for many outputs: one kernel for each product, with the loss in the first.
 
-Each operand is scaled by a power of two and stored as two float16 planes, a high and a low one,
-and a product is the sum of three. X has a scale for each column, W for each output, and Δ for each
-output in each tile of rows. All planes are padded with zeros to whole tiles, so the products need
-no masks. The kernels work on one block of a batch, which starts at `offset`.
+Both split X as they read it, and hold it as the left operand, in strips. One strip's product at a
+time is added to its total, outside the tensor cores. The kernels work on one block of a batch,
+which starts `offset` tiles into it.
 """
 
 from __future__ import annotations
@@ -13,235 +12,250 @@ import triton.language as tl
 
 from adaline_xp.kernels.triton.programs.common import (
     add_to,
+    address,
     apply_loss,
-    batch_span,
-    centred,
+    begin_update,
     outputs_at,
     rows_at,
-    stored_features,
     stored_targets,
+    tile_rows,
+    within,
+    zeros,
+)
+from adaline_xp.kernels.triton.programs.products import (
+    delta_scales,
+    load_parts,
+    product,
+    split_features,
+    store_parts,
+    unscaled,
 )
 
 
 @triton.jit
-def _scales(largest: tl.tensor) -> tl.tuple:
-    """The power of two that brings `largest` to between 2¹⁴ and 2¹⁵, and its reciprocal."""
-    exponent = tl.maximum((largest.to(tl.int32, bitcast=True) >> 23) & 0xFF, 15)
-    scale, unscale = (268 - exponent) << 23, (exponent - 14) << 23
-    return scale.to(tl.float32, bitcast=True), unscale.to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def _store_planes(
-    pointer: tl.tensor, pitch: tl.constexpr, scaled: tl.tensor, both: tl.constexpr
-) -> None:
-    """A row's low plane follows its high one, `pitch` elements on."""
-    high = scaled.to(tl.float16)
-    tl.store(pointer, high)
-    if both:
-        tl.store(pointer + pitch, (scaled - high.to(tl.float32)).to(tl.float16))
-
-
-@triton.jit
-def _rows(source: tl.tuple, offset: tl.tensor, local: tl.tensor, spec: tl.constexpr) -> tl.tuple:
-    epoch, _, start, count = batch_span(source, tl.load(source.counter))
-    real = offset + local < count
-    return rows_at(source, epoch, start + offset + local, real, spec), real
-
-
-@triton.jit
-def split_features(
+def _features(
     source: tl.tuple,
-    offset: tl.tensor,
-    largest: tl.tensor,
-    planes: tl.tensor,
+    origins: tl.tensor,
+    real: tl.tensor,
+    column: tl.tensor,
+    unit: tl.constexpr,
+    spec: tl.constexpr,
+) -> tl.tuple:
+    """The parts of a tile of X. The columns are some of a whole number of `unit`s."""
+    if spec.n % unit != 0:
+        real = real & (column < spec.n)
+    x = tl.load(address(origins, source, 0, column, spec), real, 0.0)
+    return split_features(source, x, column, spec)
+
+
+@triton.jit
+def strip_scores(
+    source: tl.tuple,
+    planes: tl.tuple,
+    epoch: tl.tensor,
+    position: tl.tensor,
+    remaining: tl.tensor,
+    slot: tl.tensor,
     spec: tl.constexpr,
     tile: tl.constexpr,
-) -> None:
-    across: tl.constexpr = tile.n // 64
-    local = (tl.program_id(0) // across).to(tl.int64) * 32 + tl.arange(0, 32)
-    column = (tl.program_id(0) % across * 64 + tl.arange(0, 64))[None, :]
-    row, real = _rows(source, offset, local, spec)
-    x = centred(
-        source, stored_features(source, row[:, None], column, real[:, None], spec), column, spec
-    )
-    scale = _scales(tl.load(largest + column, column < spec.n, 1.0))[0]
-    at = planes + local[:, None] * (tile.n * tile.planes) + column
-    _store_planes(at, tile.n, tl.where(real[:, None], x * scale, 0.0), tile.planes == 2)
+) -> tl.tuple:
+    """Z of each strip of the rows from `position` on, of which `remaining` are real."""
+    z, origins, real = (), (), ()
+    for strip in tl.static_range(tile.strips):
+        local = strip * tile.strip + tl.arange(0, tile.strip)
+        real = real + (within(local, remaining),)
+        origins = origins + (tile_rows(source, epoch, position, local, real[strip], spec),)
+        z = z + (zeros((tile.strip, tile.slots), spec),)
+    lines = planes.w + slot.to(tl.int64)[None, :] * (spec.n_parts * spec.pitch)
+    for first in range(0, spec.n, tile.depth):
+        column, added = first + tl.arange(0, tile.depth), ()
+        w = load_parts(lines + column[:, None], spec.pitch, None, spec)
+        for strip in tl.static_range(tile.strips):
+            x = _features(
+                source,
+                origins[strip][:, None],
+                real[strip][:, None],
+                column[None, :],
+                tile.depth,
+                spec,
+            )
+            added = added + (z[strip] + product(x, w, None, True, spec),)
+        z = added
+    unscale, bias, scores = tl.load(planes.unscale + slot), tl.load(planes.bias + slot), ()
+    for strip in tl.static_range(tile.strips):
+        scores = scores + (z[strip] * unscale[None, :] + bias[None, :],)
+    return scores
 
 
 @triton.jit
-def _weights(W: tl.tensor, largest: tl.tensor, column: tl.tensor, spec: tl.constexpr) -> tl.tensor:
-    """This program's line of W, as it applies to the scaled features."""
-    line, present = outputs_at(tl.program_id(0), spec)
-    w = tl.load(W + line * (spec.n + 1) + 1 + column, present & (column < spec.n), 0.0)
-    return (w * _scales(tl.load(largest + column, column < spec.n, 1.0))[1]).to(tl.float32)
-
-
-@triton.jit
-def split_weights(
-    source: tl.tuple,
-    W: tl.tensor,
-    largest: tl.tensor,
-    work: tl.tuple,
-    spec: tl.constexpr,
-    tile: tl.constexpr,
-) -> None:
-    tl.store(source.counter + 1, tl.load(source.counter), tl.program_id(0) == 0)
-    most = tl.zeros((64,), tl.float32)
-    for first in tl.range(0, tile.n, 64, loop_unroll_factor=8):
-        most = tl.maximum(most, tl.abs(_weights(W, largest, first + tl.arange(0, 64), spec)))
-    scale, unscale = _scales(tl.max(most, 0))
-    tl.store(work.w_unscale + tl.program_id(0), unscale)
-    for first in tl.range(0, tile.n, 64, loop_unroll_factor=8):
-        column = first + tl.arange(0, 64)
-        at = work.w + tl.program_id(0) * (2 * tile.n) + column
-        _store_planes(at, tile.n, _weights(W, largest, column, spec) * scale, True)
-
-
-@triton.jit
-def _store_delta(
+def _store_sums(
     work: tl.tuple,
     number: tl.tensor,
     slot: tl.tensor,
-    delta: tl.tensor,
-    cost: tl.tensor,
+    sums: tl.tuple,
+    mask: tl.tensor,
     tile: tl.constexpr,
 ) -> None:
-    """Write the planes of Δ for a tile of rows, and its sums: the scale, ΣΔ and Σcost."""
-    scale, unscale = _scales(tl.max(tl.abs(delta), 0))
-    local = number * tile.rows + tl.arange(0, tile.rows)
-    at = work.delta + local[:, None] * (2 * tile.m) + slot[None, :]
-    _store_planes(at, tile.m, delta * scale[None, :], True)
-    sums = work.tile_sums + number * (3 * tile.m) + slot
-    tl.store(sums, unscale)
-    tl.store(sums + tile.m, tl.sum(delta, 0))
-    tl.store(sums + 2 * tile.m, tl.sum(cost, 0))
+    for which in tl.static_range(3):
+        tl.store(work.strip_sums + (3 * number + which) * tile.m + slot, sums[which], mask)
 
 
 @triton.jit
 def forward(
     source: tl.tuple,
     offset: tl.tensor,
-    planes: tl.tensor,
+    planes: tl.tuple,
+    work: tl.tuple,
+    spec: tl.constexpr,
+    tile: tl.constexpr,
+) -> None:
+    """Δ for a tile of rows and outputs, or Z if the loss needs more outputs at once."""
+    across: tl.constexpr = tile.m // tile.slots
+    epoch, start, count = begin_update(source, spec)
+    first = tl.program_id(0) // across * tile.side
+    slot = tl.program_id(0) % across * tile.slots + tl.arange(0, tile.slots)
+    skipped = offset * tile.side + first
+    z = strip_scores(source, planes, epoch, start + skipped, count - skipped, slot, spec, tile)
+    for strip in tl.static_range(tile.strips):
+        local = strip * tile.strip + tl.arange(0, tile.strip)
+        if tile.apart:
+            line, present = outputs_at(slot, spec)
+            at = work.z + (first + local)[:, None] * spec.outputs + line[None, :]
+            tl.store(at, z[strip], present[None, :])
+        else:
+            real = within(local, count - skipped)
+            row = rows_at(source, epoch, start + skipped + local, real, spec)
+            targets = stored_targets(source, row, real, slot, spec)
+            delta, cost = apply_loss(z[strip], targets, real, slot, spec)
+            scale, unscale = delta_scales(tl.max(tl.abs(delta), 0), spec)
+            at = work.delta + (first + local)[:, None] * (2 * tile.m) + slot[None, :]
+            store_parts(at, tile.m, delta * scale[None, :], None, spec)
+            sums = unscale, tl.sum(delta, 0), tl.sum(cost, 0)
+            _store_sums(work, first // tile.strip + strip, slot, sums, None, tile)
+
+
+@triton.jit
+def loss_apart(
+    source: tl.tuple,
+    offset: tl.tensor,
     W: tl.tensor,
     work: tl.tuple,
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Z for a tile of rows and outputs, and Δ too unless the loss needs more outputs at once."""
-    across: tl.constexpr = tile.m // tile.slots
-    number = tl.program_id(0) // across
-    local = number * tile.rows + tl.arange(0, tile.rows)
-    slot = tl.program_id(0) % across * tile.slots + tl.arange(0, tile.slots)
-    column = tl.arange(0, tile.depth)
-    x_at = planes + local.to(tl.int64)[:, None] * (tile.n * tile.planes) + column[None, :]
-    w_at = work.w + slot[None, :] * (2 * tile.n) + column[:, None]
-    z = tl.zeros((tile.rows, tile.slots), tl.float32)
-    for first in range(0, tile.n, tile.depth):
-        x, w = tl.load(x_at + first), tl.load(w_at + first)
-        part = tl.dot(x, tl.load(w_at + first + tile.n))
-        if tile.planes == 2:
-            part = tl.dot(tl.load(x_at + first + tile.n), w, part)
-        z += tl.dot(x, w, part)
+    """Δ from Z, for a strip of rows and `width` slots.
+
+    In float64 the products are cuBLAS's, so Z lacks the bias, and Δ takes its place.
+    """
+    epoch, start, count = begin_update(source, spec)
+    first, slot = (
+        tl.program_id(0) * tile.strip,
+        tl.program_id(1) * tile.width + tl.arange(0, tile.width),
+    )
     line, present = outputs_at(slot, spec)
-    bias = tl.load(W + line * (spec.n + 1), present, 0.0).to(tl.float32)
-    z = z * tl.load(work.w_unscale + slot)[None, :] + bias[None, :]
-    if tile.apart:
-        tl.store(work.z + local[:, None] * (2 * tile.m) + slot[None, :], z)
-    else:
-        row, real = _rows(source, offset, local, spec)
-        delta, cost = apply_loss(z, stored_targets(source, row, real, slot, spec), real, slot, spec)
-        _store_delta(work, number, slot, delta, cost, tile)
-
-
-@triton.jit
-def row_loss(
-    source: tl.tuple, offset: tl.tensor, work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr
-) -> None:
-    """Replace one model's scores in one row by Δ, with the costs beside them."""
-    local = tl.program_id(0) + tl.arange(0, 1)
-    slot = tl.program_id(1) * spec.group + tl.arange(0, spec.group)
-    at = work.z + local[:, None] * (2 * tile.m) + slot[None, :]
-    inside = (slot < tile.m)[None, :]
-    row, real = _rows(source, offset, local, spec)
-    targets = stored_targets(source, row, real, slot, spec)
-    delta, cost = apply_loss(tl.load(at, inside, 0.0), targets, real, slot, spec)
-    tl.store(at, delta, inside)
-    # Only the model's total counts, so it stands in the first slot.
-    tl.store(
-        work.z + local * (2 * tile.m) + tile.m + tl.program_id(1) * spec.group, tl.sum(cost, 1)
-    )
-
-
-@triton.jit
-def split_delta(work: tl.tuple, spec: tl.constexpr, tile: tl.constexpr) -> None:
-    number, slot = tl.program_id(0), tl.program_id(1) * 64 + tl.arange(0, 64)
-    at = (
-        work.z
-        + (number * tile.rows + tl.arange(0, tile.rows))[:, None] * (2 * tile.m)
-        + slot[None, :]
-    )
-    cost = tl.load(at + tile.m, (slot % spec.group == 0)[None, :], 0.0)
-    _store_delta(work, number, slot, tl.load(at), cost, tile)
+    skipped, inside = offset * tile.side + first, (slot < tile.m)[None, :]
+    deltas = zeros((tile.height, tile.width), spec)
+    costs, most = deltas, deltas
+    for top in range(0, tile.strip, tile.height):
+        local = top + tl.arange(0, tile.height)
+        real = within(local, count - skipped)
+        live = real[:, None] & present[None, :]
+        at = work.z + (first + local)[:, None] * spec.outputs + line[None, :]
+        row = rows_at(source, epoch, start + skipped + local, real, spec)
+        targets = stored_targets(source, row, real, slot, spec)
+        z = tl.load(at, live, 0.0)
+        if spec.double:
+            z += tl.load(W + line * (spec.n + 1), present, 0.0)[None, :]
+        delta, cost = apply_loss(z, targets, real, slot, spec)
+        deltas, costs, most = deltas + delta, costs + cost, tl.maximum(most, tl.abs(delta))
+        if spec.double or spec.scales_delta:
+            tl.debug_barrier()  # Several threads may hold one score.
+            tl.store(at, delta, live)
+        else:
+            parts = work.delta + (first + local)[:, None] * (2 * tile.m) + slot[None, :]
+            store_parts(parts, tile.m, delta * delta_scales(delta, spec)[0], inside, spec)
+    scale, unscale = delta_scales(tl.max(most, 0), spec)
+    sums = unscale, tl.sum(deltas, 0), tl.sum(costs, 0)
+    _store_sums(work, tl.program_id(0), slot, sums, slot < tile.m, tile)
+    if spec.scales_delta:
+        tl.debug_barrier()
+        for top in range(0, tile.strip, tile.height):
+            local = top + tl.arange(0, tile.height)
+            live = within(local, count - skipped)[:, None] & present[None, :]
+            delta = tl.load(
+                work.z + (first + local)[:, None] * spec.outputs + line[None, :], live, 0.0
+            )
+            parts = work.delta + (first + local)[:, None] * (2 * tile.m) + slot[None, :]
+            store_parts(parts, tile.m, delta * scale[None, :], inside, spec)
 
 
 @triton.jit
 def backward(
-    planes: tl.tensor,
-    work: tl.tuple,
+    source: tl.tuple,
+    offset: tl.tensor,
     n_tiles: tl.tensor,
-    again: tl.tensor,
+    work: tl.tuple,
     partial_sums: tl.tensor,
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """ΔᵀX for a tile of outputs and features, over this program's share of the rows."""
+    """XᵀΔ for a tile of features and outputs, over this program's share of the rows."""
     across: tl.constexpr = tile.m // tile.slots
+    epoch, start, count = begin_update(source, spec)
     slot = tl.program_id(0) % across * tile.slots + tl.arange(0, tile.slots)
-    column = tl.program_id(0) // across * tile.features + tl.arange(0, tile.features)
-    each = tl.cdiv(n_tiles, tl.num_programs(1)).to(tl.int32)
-    start = tl.program_id(1) * each
-    stop = tl.minimum(start + each, n_tiles).to(tl.int32)
-    local = tl.arange(0, tile.depth)
-    x_at = planes + local[:, None] * (tile.n * tile.planes) + column[None, :]
-    delta_at = work.delta + local[None, :] * (2 * tile.m) + slot[:, None]
-    G = tl.zeros((tile.slots, tile.features), tl.float32)
-    for first in range(start * tile.rows, stop * tile.rows, tile.depth):
-        x_here = x_at + tl.cast(first, tl.int64) * (tile.n * tile.planes)
-        delta_here = delta_at + first * (2 * tile.m)
-        x, delta = tl.load(x_here), tl.load(delta_here)
-        part = tl.dot(tl.load(delta_here + tile.m), x)
-        if tile.planes == 2:
-            part = tl.dot(delta, tl.load(x_here + tile.n), part)
-        # Tensor cores truncate as they accumulate, so the long sum is made outside them.
-        G += (
-            tl.dot(delta, x, part)
-            * tl.load(work.tile_sums + first // tile.rows * (3 * tile.m) + slot)[:, None]
-        )
+    column = tl.program_id(0) // across * tile.side + tl.arange(0, tile.strip)
+    steps = n_tiles.to(tl.int32) * (tile.side // tile.depth)
+    each, local = tl.cdiv(steps, tl.num_programs(1)), tl.arange(0, tile.depth)
+    G = ()
+    for _ in tl.static_range(tile.strips):
+        G = G + (zeros((tile.strip, tile.slots), spec),)
+    for step in range(tl.program_id(1) * each, tl.minimum((tl.program_id(1) + 1) * each, steps)):
+        first, added = step * tile.depth, ()
+        skipped = offset * tile.side + first
+        real = within(local, count - skipped)
+        origins = tile_rows(source, epoch, start + skipped, local, real, spec)
+        at = work.delta + first * (2 * tile.m) + (local[:, None] * (2 * tile.m) + slot[None, :])
+        delta = load_parts(at, tile.m, None, spec)
+        for strip in tl.static_range(tile.strips):
+            own = (strip * tile.strip + column)[:, None]
+            x = _features(source, origins[None, :], real[None, :], own, tile.side, spec)
+            part = product(x, delta, None, True, spec)
+            if spec.scales_delta:
+                part *= tl.load(work.strip_sums + first // tile.strip * (3 * tile.m) + slot)[
+                    None, :
+                ]
+            added = added + (G[strip] + part,)
+        G = added
     line, present = outputs_at(slot, spec)
-    partial = partial_sums + (tl.program_id(1) * spec.outputs + line) * (spec.n + 2)
-    unscale = _scales(tl.load(work.largest + column, column < spec.n, 1.0))[1]
-    inside = present[:, None] & (column < spec.n)[None, :]
-    add_to(partial[:, None] + 1 + column[None, :], G * unscale[None, :], inside, again != 0)
+    partial = partial_sums + (tl.program_id(1) * spec.outputs + line).to(tl.int64) * (spec.n + 2)
+    for strip in tl.static_range(tile.strips):
+        feature = (strip * tile.strip + column)[:, None]
+        total = G[strip] if spec.scales_delta else G[strip] * delta_scales(G[strip], spec)[1]
+        inside = present[None, :] & (feature < spec.n)
+        add_to(
+            partial[None, :] + 1 + feature,
+            unscaled(source, total, feature, spec),
+            inside,
+            offset > 0,
+        )
 
 
 @triton.jit
-def add_tile_sums(
+def add_strip_sums(
+    offset: tl.tensor,
+    n_strips: tl.tensor,
     work: tl.tuple,
-    n_tiles: tl.tensor,
-    again: tl.tensor,
     partial_sums: tl.tensor,
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Bring the bias's gradient and the cost from each tile's sums into the partial sums."""
+    """Bring the bias's gradient and the cost from each strip's sums into the partial sums."""
     slot, which = tl.program_id(0) * 16 + tl.arange(0, 16), tl.program_id(2)
-    total = tl.zeros((32, 16), tl.float64)
-    for first in range(tl.program_id(1) * 32, n_tiles, tl.num_programs(1) * 32):
-        number = first + tl.arange(0, 32)[:, None]
-        at = work.tile_sums + (3 * number + 1 + which) * tile.m + slot[None, :]
-        total += tl.load(at, number < n_tiles, 0.0).to(tl.float64)
+    total = tl.zeros((64, 16), tl.float64)
+    for first in range(tl.program_id(1) * 64, n_strips, tl.num_programs(1) * 64):
+        number = first + tl.arange(0, 64)[:, None]
+        at = work.strip_sums + (3 * number + 1 + which) * tile.m + slot[None, :]
+        total += tl.load(at, number < n_strips, 0.0).to(tl.float64)
     line, present = outputs_at(slot, spec)
-    partial = partial_sums + (tl.program_id(1) * spec.outputs + line) * (spec.n + 2)
-    add_to(partial + which * (spec.n + 1), tl.sum(total, 0), present, again != 0)
+    partial = partial_sums + (tl.program_id(1) * spec.outputs + line).to(tl.int64) * (spec.n + 2)
+    add_to(partial + which * (spec.n + 1), tl.sum(total, 0), present, offset > 0)
