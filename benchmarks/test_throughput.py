@@ -16,13 +16,23 @@ PEERS = [
     "JAX scan, 3×bfloat16",
     "JAX scan, TF32",
 ]
-#: Shapes that nothing was tuned to.
 OTHERS = {
     "binary": Shape(4_000_000, 200, 2),
+    "binary, odd": Shape(5_000_000, 123, 2),
     "odd": Shape(3_000_000, 301, 7),
+    "20 classes": Shape(3_000_000, 384, 20),
+    "26 classes, odd": Shape(2_000_000, 513, 26),
     "32 classes": Shape(4_000_000, 256, 32),
     "64 classes": Shape(2_000_000, 512, 64),
+    "64 classes, short": Shape(4_000_000, 256, 64),
+    "2,048 features": Shape(500_000, 2048, 10),
     "long rows": Shape(400_000, 3000, 10),
+    "4,096 features": Shape(300_000, 4096, 10),
+    "binary, long": Shape(500_000, 4096, 2),
+    "1,000 classes": Shape(1_280_000, 768, 1000),
+    "probe64": Shape(500_000, 1024, 100, "float64"),
+    "half": Shape(2_000_000, 768, 10, stored="float16"),
+    "bytes": Shape(2_000_000, 784, 10, stored="uint8"),
     "middling": Shape(160_000, 64, 10),
 }
 _bench = functools.lru_cache(1)(Bench)

@@ -184,3 +184,40 @@ def test_a_hidden_gpu_gets_a_clear_error(cupy):
             print(error)
     """
     assert "found no usable GPU" in run_python(code, CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.parametrize("n_classes", [5, 70])
+@pytest.mark.parametrize("change", ["none", "offset", "scales", "outlier"])
+def test_any_range_keeps_its_accuracy(cupy, change, n_classes):
+    X, y = clouds(20_001, 301, n_classes)
+    X = {"offset": X + 1e4, "scales": X * np.geomspace(1e-20, 1e20, 301)}.get(change, X)
+    X[0, 0] *= 1e9 if change == "outlier" else 1
+    X, weight = X.astype("float32"), np.arange(len(X)) % 3
+    model = AdalineClassifier(tol=None, n_iter=3)
+    found = model.fit(cupy.asarray(X), y, weight).cost_
+    assert model.algorithm_ == "fused"
+    assert_allclose(found, model.set_params(algorithm="plain").fit(X, y, weight).cost_, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (60_001, 123, 2, "float32"),
+        (30_000, 784, 10, "uint8"),
+        (30_000, 513, 26, "float32"),
+        (5_000, 4096, 2, "float32"),
+        (5_000, 2048, 10, "float16"),
+        (20_000, 300, 100, "float32"),
+        (20_000, 300, 100, "float64"),
+        (5_000, 130, 1000, "float32"),
+    ],
+    ids=str,
+)
+def test_each_kernel_on_a_long_fit(cupy, shape):
+    """Long enough for float16 parts, and for every program to take several tiles."""
+    X, y = clouds(*shape[:3])
+    X = np.abs(X).astype(shape[3])
+    model = AdalineClassifier(activation="softmax", eta=0.3 / X.size, n_iter=20)
+    assert model.fit(cupy.asarray(X), y).algorithm_ == "fused"
+    assert_follows_the_rule(model, X, y)
+    assert_allclose(model.predict_proba(cupy.asarray(X)).get(), model.predict_proba(X), rtol=1e-4)

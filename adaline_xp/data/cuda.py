@@ -12,7 +12,7 @@ import cupyx.scipy.sparse
 import numpy as np
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data.cuda_transfer import stream_through, upload
+from adaline_xp.data.cuda_transfer import Streamer, upload
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.device import Device
@@ -101,13 +101,10 @@ def moved(array: Array) -> Array:
     """The array on the current device."""
     array = _shared(array)
     if is_sparse(array) and library_of(array) == "numpy":
-        if array.nnz >= 1 << 31:
-            raise ValueError(
-                f"X has {array.nnz} entries, and a CuPy sparse matrix holds fewer than 2³¹."
-            )
-        return cupyx.scipy.sparse.csr_matrix(
-            array if array.dtype.char in "fd" else array.astype(float)
-        )
+        # CuPy has sparse products only for float32 and float64.
+        narrow = array.dtype.itemsize == 1
+        values = array if array.dtype.char in "fd" else array.astype("f" if narrow else "d")
+        return cupyx.scipy.sparse.csr_matrix(values)
     return (
         array
         if is_sparse(array)
@@ -132,5 +129,5 @@ def place(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Dataset:
         if not isinstance(arrays.X, np.ndarray) or fits(arrays, free_bytes):
             return in_memory(arrays, coding, dtype)
         return StreamedDataset(
-            arrays, free_bytes(), lambda piece: in_memory(piece, coding, dtype), stream_through
+            arrays, free_bytes(), lambda piece: in_memory(piece, coding, dtype), Streamer()
         )

@@ -1,8 +1,13 @@
-"""Copies host rows to a GPU at the speed of the bus, through two pinned buffers."""
+"""Copies host rows to a GPU at the speed of the bus, which reads only pinned memory."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import mmap
+import operator
+import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -62,27 +67,62 @@ def upload(array: Host) -> Array:
     return out
 
 
-def stream_through(data: Arrays, selections: Iterable[slice | Host], size: int) -> Iterator[Arrays]:
-    """Each selection of at most `size` rows, on the device.
+def _maps_a_file(array: Any) -> bool:
+    base = getattr(array, "base", None)
+    return isinstance(array, np.memmap | mmap.mmap) or (base is not None and _maps_a_file(base))
 
-    The next travels while one is in use.
+
+def _unpin(rows: Host) -> None:
+    cupy.cuda.runtime.hostUnregister(rows.ctypes.data)
+
+
+class Streamer:
+    """Sends the rows of one fit, pass after pass.
+
+    The cores fill a buffer more slowly than the bus empties it. So rows that come round again are
+    pinned where they lie, until the fit ends.
     """
-    compute, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
-    conveyor = Conveyor(max(part[:1].nbytes for part in data if part is not None))
-    rooms = [
-        [None if a is None else cupy.empty((size, *a.shape[1:]), a.dtype) for a in data]
-        for _ in range(2)
-    ]
-    vacated = [compute.record(), compute.record()]
-    try:
-        for number, at in enumerate(selections):
-            piece = Arrays(*(None if a is None else a[: _count(at)] for a in rooms[number % 2]))
-            bus.wait_event(vacated[number % 2])
-            for array, out in zip(data, piece, strict=True):
-                if array is not None:
-                    conveyor.copy(array, at, out, bus)
-            compute.wait_event(bus.record())
-            yield piece
-            vacated[number % 2] = compute.record()
-    finally:
-        bus.synchronize()
+
+    def __init__(self) -> None:
+        #: The first row of X that has been sent, and the first of those that are pinned.
+        self.first_sent = self.first_pinned = sys.maxsize
+        self.may_pin = True
+
+    def _pin(self, X: Host) -> None:
+        rows, self.may_pin = X[self.first_sent :], False
+        if not rows.flags.c_contiguous or _maps_a_file(rows):
+            return
+        with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):  # The system may refuse.
+            cupy.cuda.runtime.hostRegister(rows.ctypes.data, rows.nbytes, 0)
+            weakref.finalize(self, _unpin, rows).atexit = False
+            self.first_pinned = self.first_sent
+
+    def __call__(
+        self, data: Arrays, selections: Iterable[slice | Host], size: int
+    ) -> Iterator[Arrays]:
+        """Each selection of at most `size` rows, on the device.
+
+        The next travels while one is in use.
+        """
+        compute, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+        conveyor = Conveyor(max(part[:1].nbytes for part in data if part is not None))
+        rooms = [data.map(lambda a: cupy.empty((size, *a.shape[1:]), a.dtype)) for _ in range(2)]
+        vacated = [compute.record(), compute.record()]
+        try:
+            for number, at in enumerate(selections):
+                piece = rooms[number % 2].map(operator.itemgetter(slice(_count(at))))
+                if isinstance(at, slice):
+                    if at.start == self.first_sent and self.may_pin:
+                        self._pin(data.X)
+                    self.first_sent = min(self.first_sent, at.start)
+                bus.wait_event(vacated[number % 2])
+                for array, out in zip(data, piece, strict=True):
+                    if out is piece.X and isinstance(at, slice) and at.start >= self.first_pinned:
+                        out.data.copy_from_host_async(data.X[at].ctypes.data, out.nbytes, bus)
+                    elif array is not None:
+                        conveyor.copy(array, at, out, bus)
+                compute.wait_event(bus.record())
+                yield piece
+                vacated[number % 2] = compute.record()
+        finally:
+            bus.synchronize()

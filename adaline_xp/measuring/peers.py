@@ -1,7 +1,7 @@
 """What a user would write without this library, each with its best settings.
 
-A peer takes X, the one-hot Y and the start weights, on its device. It gives a function from the
-step and the number of epochs to the weights and the costs, on the host.
+A peer takes X in the working dtype, integer labels and the start weights, on its device. It gives a
+function from the step and the number of epochs to the weights and the costs, on the host.
 """
 
 from __future__ import annotations
@@ -32,6 +32,12 @@ def step(
     return W - eta * product(delta.T, X), b - eta * delta.sum(0), cost.sum()
 
 
+def one_hot(xp: Namespace, y: Array, W: Array) -> Array:
+    """A compiler folds this into the loss, so that it reads only the labels."""
+    classes = xp.arange(len(W), device=getattr(y, "device", None)) + int(len(W) == 1)
+    return xp.asarray(y[:, None] == classes, dtype=W.dtype)
+
+
 def _result(W: Array, b: Array, costs: Array) -> tuple[Host, Host]:
     return np.column_stack([to_host(b), to_host(W)]), to_host(costs)
 
@@ -48,35 +54,37 @@ def _loop(xp: Namespace, epoch: Callable[..., Any], X: Array, Y: Array, start: A
     return fit
 
 
-def eager(X: Array, Y: Array, start: Array) -> Fit:
+def eager(X: Array, y: Array, start: Array) -> Fit:
     xp = array_namespace(X)
-    return _loop(xp, functools.partial(step, xp), X, Y, start)
+    return _loop(xp, functools.partial(step, xp), X, one_hot(xp, y, start), start)
 
 
-def torch_compile(X: Array, Y: Array, start: Array) -> Fit:
+def torch_compile(X: Array, y: Array, start: Array) -> Fit:
     import torch
 
+    def epoch(X: Array, y: Array, W: Array, b: Array, eta: Array) -> Any:
+        return step(torch, X, one_hot(torch, y, W), W, b, eta)
+
     torch.compiler.reset()
-    epoch = torch.compile(functools.partial(step, torch), dynamic=False)
-    return _loop(torch, epoch, *map(torch.from_dlpack, (X, Y, start)))
+    return _loop(torch, torch.compile(epoch, dynamic=False), *map(torch.from_dlpack, (X, y, start)))
 
 
-def jax_scan(X: Array, Y: Array, start: Array, precision: str) -> Fit:
+def jax_scan(X: Array, y: Array, start: Array, precision: str) -> Fit:
     import jax
     import jax.numpy as jnp
 
     product = functools.partial(jnp.matmul, precision=precision)
 
     @functools.partial(jax.jit, static_argnums=4)
-    def scan(X: Array, Y: Array, start: Array, eta: Array, n_epochs: int) -> Any:
+    def scan(X: Array, y: Array, start: Array, eta: Array, n_epochs: int) -> Any:
         def body(weights: tuple[Array, Array], _: None) -> Any:
-            W, b, cost = step(jnp, X, Y, *weights, eta, product)
+            W, b, cost = step(jnp, X, one_hot(jnp, y, start), *weights, eta, product)
             return (W, b), cost
 
         weights, costs = jax.lax.scan(body, (start[:, 1:], start[:, 0]), length=n_epochs)
         return *weights, costs
 
-    return lambda eta, n_epochs: _result(*scan(X, Y, start, start.dtype.type(eta), n_epochs))
+    return lambda eta, n_epochs: _result(*scan(X, y, start, start.dtype.type(eta), n_epochs))
 
 
 def peers_for(X: Array) -> dict[str, Peer]:
@@ -90,7 +98,7 @@ def peers_for(X: Array) -> dict[str, Peer]:
     from adaline_xp.data.xla_programs import full_precision
 
     modes = {"": full_precision(not on_gpu("jax"))}
-    if on_gpu("jax") and X.dtype == np.float32:
+    if on_gpu("jax") and X.dtype != np.float64:
         modes |= {
             ", 3×TF32": "TF32_TF32_F32_X3",
             ", 6×bfloat16": "BF16_BF16_F32_X6",

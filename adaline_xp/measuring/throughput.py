@@ -22,7 +22,7 @@ from adaline_xp.kernels.protocol import EpochChunk, Job
 from adaline_xp.machine import on_gpu
 from adaline_xp.measuring.ceilings import ceilings, seconds
 from adaline_xp.measuring.peers import Fit, peers_for
-from adaline_xp.rule.gradient import Coding, targets
+from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import ACTIVATIONS
 from adaline_xp.rule.update import Hyperparameters, State, UpdateTerms
 
@@ -36,6 +36,8 @@ class Shape(NamedTuple):
     features: int
     classes: int
     dtype: str = "float32"
+    #: A narrower type that X is stored in. The peers get a copy in `dtype`.
+    stored: str | None = None
 
     @property
     def coding(self) -> Coding:
@@ -77,6 +79,10 @@ def sized_for(backend: str, shape: Shape) -> Shape:
     return shape if on_gpu(backend) else shape._replace(rows=shape.rows // 8)
 
 
+def _narrowed(X: Host, stored: str | None) -> Host:
+    return (np.abs(X) if stored == "uint8" else X).astype(stored or X.dtype, copy=False)
+
+
 class Bench:
     """One data set, resident on one backend."""
 
@@ -88,7 +94,7 @@ class Bench:
         )
         self.move: Callable[[Host], Array] = load(backend).moved
         self.X, self.y = make_multiclass(*shape[:3], dtype=shape.dtype)
-        self.labels, self.algorithm = self.y, ""
+        self.X, self.algorithm = _narrowed(self.X, shape.stored), ""
         float(self.move(np.zeros(1))[0])  # Starts the device.
         self.transfer_seconds = seconds(self._transfer)
 
@@ -110,11 +116,10 @@ class Bench:
     def contestant(self, name: str) -> Fit:
         if name == OURS:
             return self._ours
-        Y = targets(np, self.labels, self.shape.coding, self.shape.dtype)
+        dtype = self.shape.dtype
         with exact_arithmetic():
-            fit = peers_for(self.X)[name](
-                self.X, self.move(Y), self.move(self.start.astype(Y.dtype))
-            )
+            X, start = self.X.astype(dtype, copy=False), self.move(self.start.astype(dtype))
+            fit = peers_for(X)[name](X, self.y, start)
 
         def in_context(eta: float, n_epochs: int) -> tuple[Host, Host]:
             with exact_arithmetic():
@@ -155,7 +160,7 @@ class Bench:
             np.linalg.norm(gradient - true_gradient) / np.linalg.norm(true_gradient)
         )
         cost_error = float(np.abs(costs[: len(true_costs)] / true_costs - 1).max())
-        itemsize, epoch = np.dtype(shape.dtype).itemsize, warm / self.epochs
+        itemsize, epoch = self.X.dtype.itemsize, warm / self.epochs
         floor, ceiling = ceilings(self.backend, shape.dtype).floor(
             *shape[:2], shape.coding.n_outputs, itemsize
         )
