@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -11,10 +11,9 @@ from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.data.placement import BACKENDS, load
-from adaline_xp.errors import DivergenceError
 from adaline_xp.inputs import arrays
-from adaline_xp.solvers import diagnosis
-from adaline_xp.solvers.filtering import adapt
+from adaline_xp.solvers import diagnosis, filtering
+from adaline_xp.solvers.filter_levels import Levels, first_levels
 
 
 def _signal(value: Any, name: str) -> Array:
@@ -42,7 +41,9 @@ class LMSFilter:
         The step. It may be changed between calls, and 0 freezes the filter.
     normalized : bool, default=False
         Whether to divide the step by eps + ‖u‖², which makes any `eta` below 2 stable.
-    eps : float, default=1e-3
+    eps : float or "auto", default="auto"
+        "auto" follows the levels of x and d, so that their units do not matter and quiet passages
+        do not amplify noise. A number is in the units of x².
     backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
 
     Examples
@@ -54,13 +55,16 @@ class LMSFilter:
     [0.5, -0.25, 0.125]
     """
 
+    #: The fields of `Levels`, once `eps="auto"` has run: a pickle names no private class.
+    _levels: dict[str, Any] | None = None
+
     def __init__(
         self,
         n_taps: int,
         eta: float,
         *,
         normalized: bool = False,
-        eps: float = 1e-3,
+        eps: float | Literal["auto"] = "auto",
         backend: str = "auto",
     ) -> None:
         self.n_taps, self.eta, self.normalized, self.eps, self.backend = (
@@ -70,23 +74,26 @@ class LMSFilter:
             eps,
             backend,
         )
-        self._check()
+        n_taps = self._checked()[0]
         # The narrowest type: the first signal widens it, and no later one narrows it again.
         self.coef_: Host = np.zeros(n_taps, np.float32)
         self._delay_line: Host = np.zeros(n_taps - 1, np.float32)
 
     def __repr__(self) -> str:
         return (
-            f"LMSFilter({self.n_taps}, {self.eta}, normalized={self.normalized}, eps={self.eps}, "
-            f"backend={self.backend!r})"
+            f"LMSFilter({self.n_taps}, {self.eta}, normalized={self.normalized}, "
+            f"eps={self.eps!r}, backend={self.backend!r})"
         )
 
-    def _check(self) -> None:
-        checks.count("n_taps", self.n_taps)
-        checks.number("eta", self.eta, "at least 0", lambda x: x >= 0)
-        checks.number("eps", self.eps, "positive", lambda x: x > 0)
+    def _checked(self) -> tuple[int, float, float | None]:
+        """`n_taps`, `eta` and `eps` as Python's numbers. An `eps` of None is "auto"."""
+        n_taps = checks.count("n_taps", self.n_taps)
+        eta, eps = checks.number("eta", self.eta, "at least 0", lambda x: x >= 0), None
+        if not (isinstance(self.eps, str) and self.eps == "auto"):
+            eps = checks.number("eps", self.eps, 'positive, or "auto"', lambda x: x > 0)
         checks.flag("normalized", self.normalized)
         checks.choice("backend", self.backend, ("auto", *BACKENDS))
+        return n_taps, eta, eps
 
     def process(self, x: Any, d: Any) -> tuple[Array, Array]:
         """Filter x towards d. Gives each sample's output and error, from before its update.
@@ -94,11 +101,11 @@ class LMSFilter:
         The weights and the delay line carry over, so a signal may come in chunks of any size. If
         the call fails, the filter stays as it was.
         """
-        self._check()
+        n_taps, eta, eps = self._checked()
         # Loaded first: `working_on` keeps float64 only for a JAX that has been imported.
         move = None if self.backend == "auto" else load(self.backend).moved
         taps = np.asarray(self.coef_)[::-1]
-        if taps.shape != (self.n_taps,) or len(self._delay_line) != self.n_taps - 1:
+        if taps.shape != (n_taps,) or len(self._delay_line) != n_taps - 1:
             raise ValueError(
                 f"coef_ must keep its {len(self._delay_line) + 1} taps, and so must n_taps."
             )
@@ -112,8 +119,7 @@ class LMSFilter:
             new = arrays.as_dtype(move(given) if move else given, dtype)
             xp, desired = array_namespace(new), arrays.as_dtype(arrays.beside(desired, new), dtype)
             signal = xp.concat([arrays.beside(self._delay_line.astype(dtype), new), new])
-            eps = float(self.eps) if self.normalized else None
-            outputs, adapted = adapt(signal, desired, taps.astype(dtype), float(self.eta), eps)
+            outputs, adapted, levels = self._adapt(signal, desired, taps.astype(dtype), eta, eps)
             output = xp.concat([new[:0], *(arrays.beside(part, new) for part in outputs)])
             error = desired - output
             if not diagnosis.filter_is_stable(
@@ -121,17 +127,20 @@ class LMSFilter:
             ):
                 arrays.require_finite(new, "x")
                 arrays.require_finite(desired, "d")
-                raise self._divergence(_energy(new) / new.shape[0])
+                largest_norm = filtering.largest_norm(signal, n_taps)
+                raise diagnosis.filter_divergence(eta, bool(self.normalized), largest_norm)
             delay_line = to_host(signal[new.shape[0] :]).copy()
             output, error = arrays.beside(output, given), arrays.beside(error, given)
-        self.coef_, self._delay_line = adapted[::-1].copy(), delay_line
+        self.coef_, self._delay_line, self._levels = adapted[::-1].copy(), delay_line, levels
         return arrays.returned(output, x), arrays.returned(error, x)
 
-    def _divergence(self, power: float) -> DivergenceError:
-        limit = 2.0 if self.normalized else np.divide(2, self.n_taps * power)
-        advice = "Lower eta." if self.normalized else "Lower eta, scale x, or use normalized=True."
-        return DivergenceError(
-            f"the error grew without bound with eta={self.eta:g}. For this signal the "
-            "step must stay "
-            f"below {limit:.2g}, or further still if it comes in bursts. {advice}"
-        )
+    def _adapt(
+        self, signal: Array, desired: Array, taps: Host, eta: float, eps: float | None
+    ) -> tuple[list[Array], Host, dict[str, Any] | None]:
+        if not self.normalized:
+            return *filtering.adapt(signal, desired, taps, eta, None), None
+        if eps is not None:
+            return *filtering.adapt(signal, desired, taps, eta, eps), None
+        levels = Levels(**self._levels) if self._levels else first_levels(taps, self._delay_line)
+        outputs, taps, levels = filtering.adapt_to_levels(signal, desired, taps, eta, levels)
+        return outputs, taps, levels._asdict()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 from collections.abc import Callable
 from typing import Any
 
@@ -61,6 +62,21 @@ def filter_is_stable(
     """Holds the energy of a filter's error against the most that its first taps could have left."""
     unadapted = desired + np.abs(before).sum() ** 2 * signal
     return bool(error <= _GROWTH * unadapted < np.inf and np.isfinite(after).all())
+
+
+def filter_divergence(eta: float, normalized: bool, largest_norm: float) -> DivergenceError:
+    """A bound from the mean of ‖u‖² fails in bursts. Below 1 / max ‖u‖², no update overshoots."""
+    if normalized and eta >= 2:
+        advice = "A normalised step must stay below 2, and adapts fastest at 1. Lower eta."
+    elif not normalized and 1 < eta * largest_norm < np.inf:
+        limit = decimal.Context(2, decimal.ROUND_DOWN).create_decimal(1 / largest_norm)
+        advice = (
+            f"To be safe where these samples are loudest, the step must stay below {limit:.2g}. "
+            "Lower eta, or use normalized=True with an eta such as 0.5, which suits any level."
+        )
+    else:
+        advice = 'Use normalized=True with eps="auto", and keep x² and d² in their dtype\'s range.'
+    return DivergenceError(f"the error grew without bound with eta={eta:g}. {advice}")
 
 
 def _decay_explodes(settings: Settings, problem: Problem) -> bool:
