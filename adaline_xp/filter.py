@@ -128,7 +128,7 @@ class LMSFilter:
                 arrays.require_finite(new, "x")
                 arrays.require_finite(desired, "d")
                 largest_norm = filtering.largest_norm(signal, n_taps)
-                raise diagnosis.filter_divergence(eta, bool(self.normalized), largest_norm)
+                raise diagnosis.filter_divergence(eta, checks.scalar(self.normalized), largest_norm)
             delay_line = to_host(signal[new.shape[0] :]).copy()
             output, error = arrays.beside(output, given), arrays.beside(error, given)
         self.coef_, self._delay_line, self._levels = adapted[::-1].copy(), delay_line, levels
@@ -137,7 +137,7 @@ class LMSFilter:
     def _adapt(
         self, signal: Array, desired: Array, taps: Host, eta: float, eps: float | None
     ) -> tuple[list[Array], Host, dict[str, Any] | None]:
-        if not self.normalized:
+        if not checks.scalar(self.normalized):
             return *filtering.adapt(signal, desired, taps, eta, None), None
         if eps is not None:
             return *filtering.adapt(signal, desired, taps, eta, eps), None

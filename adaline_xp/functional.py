@@ -68,7 +68,7 @@ def init(n_features: int, n_outputs: int, *, like: Array, random_state: Any = 1)
     """
     xp = _namespace(like)
     shape = checks.count("n_outputs", n_outputs), 1 + checks.count("n_features", n_features)
-    drawn = settings.random_weights(check_random_state(random_state), shape)
+    drawn = settings.random_weights(check_random_state(checks.scalar(random_state)), shape)
     dtype = like.dtype if xp.isdtype(like.dtype, "real floating") else xp.asarray(0.0).dtype
     where = device(like)
     if _is_jax(xp) and not hasattr(where, "platform"):

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 
@@ -175,3 +176,33 @@ def test_a_failed_call_leaves_the_model_as_it_was(call, message):
     with pytest.raises(ValueError, match=message):
         call(model)
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda many: AdalineClassifier().fit(many[:, None], many),
+        lambda many: AdalineClassifier().fit(many[:, None], many.astype(str)),
+        lambda many: AdalineClassifier().partial_fit(X, y, classes=many),
+    ],
+)
+def test_too_many_classes(call):
+    with pytest.raises(ValueError, match=r"131,073 distinct labels.*limit is 131,072 classes"):
+        call(np.arange(2**17 + 1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "targets"),
+    [(AdalineClassifier, np.arange(1000)), (AdalineRegressor, np.eye(1000))],
+)
+def test_too_many_weights(kind, targets):
+    with pytest.raises(
+        ValueError, match="1,000,000,000,000 weights, and the limit is 2,147,483,648"
+    ):
+        kind().fit(scipy.sparse.eye_array(1000, 10**9, format="csr"), targets)
+
+
+@pytest.mark.parametrize("value", [True, 1j, np.nan, [0.1]], ids=str)
+def test_an_array_that_is_no_number(library, value):
+    with pytest.raises(ValueError, match="eta must be"):
+        AdalineClassifier(eta=library.put(value)).fit(X, y)

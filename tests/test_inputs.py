@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
-from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter
 from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.datasets import make_multiclass
 from tests.reference import assert_follows_the_rule, clouds, lines, weights_of
@@ -246,3 +247,28 @@ def test_synthetic_data_is_the_same_everywhere(backend):
     assert_array_equal(labels[:100], firsts)
     assert_allclose(np.cov(data[labels == 0].T), np.eye(9), atol=0.06)
     assert not np.array_equal(make_multiclass(100, 9, 4, random_state=1)[0], first)
+
+
+def assert_scalars_are_numbers(held):
+    options = {"eta": 2**-7, "n_iter": 3, "tol": 2**-20, "batch_size": 7, "shuffle": False}
+    options |= {"momentum": 0.5, "power_t": 0.25, "alpha": 0.125, "l1_ratio": 0.5}
+    named = {"schedule": "invscaling", "penalty": "elasticnet"}
+    weights = []
+    for make in (held, lambda value: value):
+        own = {name: make(value) for name, value in options.items()}
+        model = AdalineClassifier(**own, **named, class_weight={0: make(2.0)})
+        lms = LMSFilter(make(3), make(0.5), normalized=make(True), eps=make(0.25))
+        with pytest.warns(ConvergenceWarning):
+            weights.append(np.append(model.fit(X, y).coef_, lms.process(X[:, 0], X[:, 1])[0]))
+    assert_array_equal(*weights)
+
+
+def test_parameters_as_0d_arrays(library):
+    assert_scalars_are_numbers(library.put)
+
+
+@pytest.mark.parametrize(
+    ("module", "maker"), [("torch", "tensor"), ("pyarrow", "scalar"), ("dask.array", "asarray")]
+)
+def test_parameters_as_scalars_of_other_libraries(module, maker):
+    assert_scalars_are_numbers(getattr(pytest.importorskip(module), maker))

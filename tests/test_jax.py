@@ -6,8 +6,9 @@ import socket
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp import AdalineClassifier, AdalineRegressor, functional
 from adaline_xp.kernels import clock
 from tests.processes import output_of, run_python, start_python
 from tests.reference import clouds
@@ -57,6 +58,20 @@ def test_float64_holds_in_the_call_that_imports_jax(jax, call):
     assert float(run_python(code)) < 1e-13
 
 
+def test_strict_promotion_rules(jax):
+    data, labels = jax.numpy.asarray(X), jax.numpy.asarray(y)
+    with jax.numpy_rank_promotion("raise"):
+        with jax.numpy_dtype_promotion("strict"):
+            model = clone(MODELS[1]).fit(data, labels)
+            expected = model.predict_proba(data)
+        assert_allclose(jax.jit(model.predict_proba)(data), expected, atol=1e-6)
+        start = functional.init(5, 3, like=data)
+        costs = functional.train(start, data, labels, 1e-3, 5)[1]
+        assert jax.config.jax_numpy_rank_promotion == "raise"
+    assert_allclose(model.cost_, clone(MODELS[1]).fit(X, y).cost_, rtol=1e-5)
+    assert_allclose(costs, clone(MODELS[0]).fit(X, y).cost_, rtol=1e-5)
+
+
 SHARDED = """
     import json, sys, jax, numpy as np
     if len(sys.argv) > 1:
@@ -84,6 +99,14 @@ SHARDED = """
     predicted = MODELS[0].predict(data)
     assert len(predicted.sharding.device_set) == 4 and not predicted.is_fully_replicated
     assert MODELS[0].score(data, labels) == MODELS[0].score(X, y)
+    with jax.set_mesh(rows.mesh):
+        # Rows on the mesh, on the host and, in one process, copied to every device.
+        for own in [(data, labels), (X, y), (jax.numpy.asarray(X), y)][: 4 - jax.process_count()]:
+            model = type(MODELS[0])(eta=1e-3, n_iter=5, backend="jax")
+            model.fit(*own, np.arange(240) % 3)
+            assert abs(model.cost_ / costs[0] - 1).max() < 1e-5
+            assert abs((model.predict(own[0]) == y).mean() - model.score(X, y)) < 1e-6
+        assert jax.sharding.get_mesh() == rows.mesh
     try:
         MODELS[0].set_params(batch_size=1).fit(data, labels)
     except ValueError as error:

@@ -1,9 +1,11 @@
 """However many threads share a CPU fit, and whenever they come, it gives the same bits."""
 
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from adaline_xp import AdalineClassifier
 from adaline_xp.data import threads
@@ -69,3 +71,46 @@ def test_helpers_that_come_too_early_or_too_late(monkeypatch, mode):
     model = fit(mode)
     late[0]()
     assert_array_equal(bits(model), expected)
+
+
+@pytest.mark.parametrize("layer", ["disabled", "sequential"])
+def test_another_librarys_serial_blas_is_no_limit(monkeypatch, layer):
+    class SerialBlas:
+        filepath, num_threads = "libserial.so", 1
+
+        def info(self, *_, **__):
+            return {"filepath": self.filepath, "num_threads": 1, "threading_layer": layer}
+
+    found = ThreadpoolController()
+    found.lib_controllers.append(SerialBlas())
+    monkeypatch.setattr(threads, "ThreadpoolController", lambda: found)
+    monkeypatch.setattr(threads, "_native_pools", threads._native_pools.__wrapped__)
+    assert threads.thread_limit() == 2
+    with threadpool_limits(1, "blas"):
+        assert threads.thread_limit() == 1
+
+
+def blas_threads():
+    return {
+        pool.num_threads for pool in threads._native_pools().select(user_api="blas").lib_controllers
+    }
+
+
+def test_small_work_has_a_serial_blas_for_the_call_alone(monkeypatch):
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread()])
+    with pytest.raises(ZeroDivisionError), threads.serial_blas(2000, 70):
+        assert (blas_threads(), threads.thread_limit()) == ({1}, 2)
+        raise ZeroDivisionError
+    with threads.serial_blas(2000, 7000):
+        assert blas_threads() == {2}
+    with threadpool_limits(1):
+        assert threads.thread_limit() == 1
+
+
+def test_blas_is_left_alone_while_another_thread_may_use_it():
+    done = threading.Event()
+    threading.Thread(target=done.wait, daemon=True).start()
+    with threads.serial_blas(2000, 70):
+        found = blas_threads()
+    done.set()
+    assert found == {2}

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import warnings
 from typing import Any
 
@@ -11,19 +12,36 @@ from array_api_compat import array_namespace, device
 from adaline_xp.data.dataset import Arrays, Dataset
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.device import Device
+from adaline_xp.data.interrupts import uninterrupted
+from adaline_xp.data.jax_settings import OLDEST_JAX, imported_jax
 from adaline_xp.data.libraries import is_sparse, library_of, to_host
 from adaline_xp.errors import BackendError
 from adaline_xp.rule.gradient import Coding
 
 BACKENDS = ("numpy", "cupy", "jax")
 _MODULES = {"numpy": "host", "cupy": "cuda", "jax": "xla", "dask": "dask"}
-_EXTRAS = {"cupy": '".[cuda12]" (or ".[cuda13]", for CUDA 13)', "jax": '".[jax]"'}
+_EXTRAS = {
+    "cupy": '".[cuda12]" (or ".[cuda13]", for CUDA 13)',
+    "jax": '".[jax]" (or ".[jax-cuda12]" or ".[jax-cuda13]", for a GPU)',
+}
+
+
+def _require_recent_jax() -> None:
+    version = importlib.import_module("jax").__version__
+    if not imported_jax():
+        raise ImportError(f"it needs JAX {'.'.join(map(str, OLDEST_JAX))} or later, not {version}")
 
 
 def load(name: str) -> Any:
     """A backend's module. It has `place`, `moved` and `devices`."""
+    module = f"adaline_xp.data.{_MODULES[name]}"
     try:
-        return importlib.import_module(f"adaline_xp.data.{_MODULES[name]}")
+        if module not in sys.modules:
+            with uninterrupted():
+                if name == "jax":
+                    _require_recent_jax()
+                importlib.import_module(module)
+        return importlib.import_module(module)
     except ImportError as error:
         raise BackendError(
             f'backend="{name}" cannot be loaded: {error}. In a clone of adaline_xp, '

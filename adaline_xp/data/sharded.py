@@ -19,6 +19,7 @@ from adaline_xp.data.blocks import Sums, round_up
 from adaline_xp.data.dataset import Arrays, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.device import HOST, Device
+from adaline_xp.data.jax_settings import our_settings
 from adaline_xp.data.libraries import to_host
 from adaline_xp.data.xla_programs import Layout
 from adaline_xp.errors import BackendError, KernelWarning
@@ -27,9 +28,9 @@ from adaline_xp.rule.gradient import Block, Coding
 
 @contextlib.contextmanager
 def jax_context() -> Iterator[None]:
-    """True float64 on this thread alone, and a plain error when the device is full."""
+    """Our settings on this thread alone, and a plain error when the device is full."""
     try:
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with our_settings(jax), np.errstate(all="ignore"):
             yield
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):

@@ -1,9 +1,11 @@
 """Spreads rows over the cores that the user allows."""
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -13,22 +15,60 @@ from threadpoolctl import ThreadpoolController
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_THREAD_NAME = "adaline_xp"
+#: A core makes a Gram matrix of so few products in milliseconds.
+_FEW_PRODUCTS = 1 << 28
+#: The user's limit, while `serial_blas` hides it.
+_hidden_limits: list[int] = []
+
 
 @functools.cache
 def _native_pools() -> Any:
-    return ThreadpoolController().lib_controllers
+    """Those that can have threads. The one thread of a serial BLAS is no limit of the user's."""
+    found = ThreadpoolController()
+    threaded = [
+        pool["filepath"]
+        for pool in found.info()
+        if pool.get("threading_layer") not in ("disabled", "sequential") and pool["num_threads"]
+    ]
+    return found.select(filepath=threaded)
 
 
 def thread_limit() -> int:
     """As many threads as BLAS and OpenMP may use now: `threadpool_limits` and joblib apply."""
-    limits: list[int] = [pool.num_threads for pool in _native_pools()]
+    limits = _hidden_limits[:1] or [pool.num_threads for pool in _native_pools().lib_controllers]
     return min(limits or [os.cpu_count() or 1])
+
+
+def _runs_alone() -> bool:
+    """Whether no other thread could be calling BLAS, or setting its limit."""
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return all(thread.name.startswith((_THREAD_NAME, "tqdm_monitor")) for thread in others)
+
+
+@contextlib.contextmanager
+def serial_blas(n_rows: int, n_columns: int) -> Iterator[None]:
+    """BLAS on one thread, if a table of this shape is too small to gain much from more.
+
+    Its threads spin while they wait for one another, so on a busy machine each of a small fit's
+    many calls takes a time slice. The limit is the whole process's, so it is set only where no
+    other thread could notice.
+    """
+    if n_rows * n_columns**2 > _FEW_PRODUCTS or not _runs_alone():
+        yield
+        return
+    _hidden_limits.append(thread_limit())
+    try:
+        with _native_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _hidden_limits.pop()
 
 
 @functools.cache
 def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return ThreadPoolExecutor(n_threads, "adaline_xp", lambda: np.seterr(all="ignore"))
+    return ThreadPoolExecutor(n_threads, _THREAD_NAME, lambda: np.seterr(all="ignore"))
 
 
 def count_tasks(seconds: float) -> int:
@@ -40,13 +80,20 @@ def count_tasks(seconds: float) -> int:
 
 
 def in_background(function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
-    """Start work that nobody will wait for."""
-    for task in tasks:
-        _pool(thread_limit(), os.getpid()).submit(function, task)
+    """Start work that nobody will wait for, and that may never be done."""
+    with contextlib.suppress(RuntimeError):  # The pool has closed, as in `in_parallel`.
+        for task in tasks:
+            _pool(thread_limit(), os.getpid()).submit(function, task)
 
 
 def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterable[Result]:
     """The results, in the order of the tasks."""
     if len(tasks) == 1 or (n_threads := thread_limit()) == 1:
         return map(function, tasks)
-    return _pool(n_threads, os.getpid()).map(function, tasks)
+    pool = _pool(n_threads, os.getpid())
+    try:
+        return pool.map(function, tasks)
+    except RuntimeError:  # Python closes every pool when the main thread ends.
+        pool.shutdown()  # So that no task runs twice at once.
+        _pool.cache_clear()
+        return map(function, tasks)

@@ -25,7 +25,8 @@ _FILE_ALLOWANCE = 1 << 27
 
 def _default_sharding() -> Any:
     try:
-        return jax.device_put(0).sharding
+        with jax_context():
+            return jax.device_put(0).sharding
     except RuntimeError as error:
         raise BackendError(f'backend="jax" has no device to run on: {error}') from error
 
@@ -48,6 +49,17 @@ def without_explicit_axes(array: Array) -> Array:
     return jax.make_array_from_single_device_arrays(
         array.shape, automatic, [shard.data for shard in array.addressable_shards]
     )
+
+
+def on_mesh_of(result: Array, X: Array) -> Array:
+    """A result for each row, sharded as X's rows are. Under `set_mesh`, no other can be used."""
+    if not isinstance(X.sharding, NamedSharding):
+        return result
+    where = NamedSharding(X.sharding.mesh, PartitionSpec(*X.sharding.spec[:1]))
+    if not X.is_fully_addressable and result.is_fully_addressable:
+        return result  # Each process has scored its own copy of X.
+    with jax_context():
+        return jax.device_put(result, where)
 
 
 def usable(result: Array) -> Array:

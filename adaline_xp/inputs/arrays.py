@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +11,10 @@ from array_api_compat import array_namespace, device
 from sklearn.utils import check_array
 
 from adaline_xp._types import Array
+from adaline_xp.data.jax_settings import imported_jax, our_settings
 from adaline_xp.data.libraries import is_sparse, is_tracer, library_of, to_host
 from adaline_xp.data.placement import load
+from adaline_xp.inputs import columns
 
 #: The types whose every value is a float32 too.
 _NARROW = ("float32", "float16", "bfloat16", "int8", "uint8", "bool")
@@ -21,8 +22,8 @@ _NARROW = ("float32", "float16", "bfloat16", "int8", "uint8", "bool")
 
 def exact_arithmetic() -> contextlib.AbstractContextManager[Any]:
     """Outside this context, JAX rounds its float64 arrays to float32 whenever they are used."""
-    jax = sys.modules.get("jax")
-    return jax.enable_x64(True) if jax else contextlib.nullcontext()
+    jax = imported_jax()
+    return our_settings(jax) if jax else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -47,6 +48,7 @@ def working_dtype(X: Array) -> np.dtype[Any]:
 
 
 def _from_torch(tensor: Any, name: str) -> Array:
+    import ml_dtypes  # NumPy and CuPy have no bfloat16 of their own.
     import torch
 
     if tensor.layout != torch.strided:
@@ -54,8 +56,9 @@ def _from_torch(tensor: Any, name: str) -> Array:
     tensor = tensor.detach().resolve_neg()
     if tensor.is_cuda:
         return load("cupy").from_dlpack(tensor)
-    # NumPy has no bfloat16 of its own.
-    return np.from_dlpack((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu())
+    if tensor.dtype == torch.bfloat16:
+        return np.from_dlpack(tensor.cpu().view(torch.int16)).view(ml_dtypes.bfloat16)
+    return np.from_dlpack(tensor.cpu())
 
 
 def unwrap(value: Any, name: str) -> Any:
@@ -69,17 +72,20 @@ def unwrap(value: Any, name: str) -> Any:
             return _from_torch(value, name)
         case "jax" if not is_tracer(value):
             return load("jax").without_explicit_axes(value)
-    return value
+    return value if isinstance(value, np.ndarray) else columns.as_frame(value)
 
 
 def numeric(value: Any, name: str) -> Array:
     """A real array of any shape. Lists and frames become NumPy's."""
+    if hasattr(value, "to_dask_array"):
+        value = columns.of_one_dtype(value, name)
     value = unwrap(value, name)
     if library_of(value) == "numpy" and not is_sparse(value):
         if not (
             isinstance(value, np.ndarray)
             and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)
         ):
+            columns.require_numbers(value, name)
             try:
                 value = check_array(
                     value,
@@ -160,6 +166,7 @@ def returned(result: Array, X: Any) -> Array:
         import torch
 
         return torch.from_dlpack(result).to(X.device)
-    if library_of(result) == "jax" and not is_tracer(result) and dtype_name(X) != "float64":
-        return load("jax").usable(result)
+    if library_of(result) == "jax" and not is_tracer(result):
+        result = load("jax").on_mesh_of(result, X)
+        return result if dtype_name(X) == "float64" else load("jax").usable(result)
     return result

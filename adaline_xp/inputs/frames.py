@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from adaline_xp._types import Array
-from adaline_xp.inputs import arrays
+from adaline_xp.inputs import arrays, columns
 
 
 def named_features(model: Any, X: Any, reset: bool) -> Array:
     """X as a matrix. With `reset` the model takes its columns' names, and else checks them."""
+    X = X if type(X) is np.ndarray else columns.as_frame(X)
     matrix = arrays.features(X)
     # The check of names costs more than a small prediction, and an array has none to check.
     if type(X) is np.ndarray and not hasattr(model, "feature_names_in_"):
@@ -20,13 +21,14 @@ def named_features(model: Any, X: Any, reset: bool) -> Array:
             model.n_features_in_ = X.shape[1]
         if model.n_features_in_ == X.shape[1]:
             return matrix
-    if not reset and (expected := getattr(model, "feature_names_in_", None)) is not None:
-        names = list(getattr(X, "columns", ()))
-        if names != list(expected) and set(names) == set(expected):
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                "Feature names must be in the same order as they were in fit.\n"
-                f"The model expects {list(expected)}, but X has {names}."
-            )
-    validate_data(model, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True)
+    names, expected = columns.names(X), list(getattr(model, "feature_names_in_", ()))
+    if not reset and names and names != expected and set(names) == set(expected):
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"The model expects {expected}, but X has {names}."
+        )
+    # scikit-learn reads no names from a Dask frame, but does from its empty example.
+    named = matrix if names is None else X._meta if hasattr(X, "to_dask_array") else X
+    validate_data(model, named, reset=reset, skip_check_array=True)
     return matrix

@@ -16,6 +16,8 @@ from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import as_dtype, beside, dtype_name, require_finite, unwrap
 
 _FIRST_ROWS = 1 << 13
+#: Several times the classes of ImageNet-21k. Every epoch scores every class for every row.
+_MOST_CLASSES = 1 << 17
 
 
 def as_labels(y: Any, name: str = "y") -> Array:
@@ -80,6 +82,11 @@ def find_classes(y: Array) -> Host:
                 f"{fractions[0]:g}, which are "
                 "not classes. Use AdalineRegressor for numbers."
             )
+    if len(classes) > _MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} distinct labels, and the limit is {_MOST_CLASSES:,} classes. "
+            "If they are quantities, use AdalineRegressor. If not, merge the rare ones."
+        )
     return classes
 
 

@@ -17,6 +17,9 @@ from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Coding, column_sums
 from adaline_xp.solvers.problem import Problem
 
+#: One float64 copy of so many takes 16 GiB, and a fit holds several.
+_MOST_WEIGHTS = 1 << 31
+
 
 def as_targets(y: Any) -> Array:
     y = numeric(y.toarray() if is_sparse(y) else y, "y")
@@ -88,6 +91,11 @@ def make_problem(backend: str, data: Arrays, coding: Coding, dtype: np.dtype[Any
     """`data.y` holds class numbers, or a matrix of targets."""
     X, y, weight = data
     assert y is not None
+    if (n_weights := coding.n_outputs * int(X.shape[1])) > _MOST_WEIGHTS:
+        raise ValueError(
+            f"{coding.n_outputs:,} classes or targets × {X.shape[1]:,} features make {n_weights:,} "
+            f"weights, and the limit is {_MOST_WEIGHTS:,}. Use fewer of either."
+        )
     weight = None if weight is None else as_dtype(weight, dtype)
     total_weight = weights.total(weight, X.shape[0])
     if y.ndim == 2:

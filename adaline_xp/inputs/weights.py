@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.inputs import chunks
@@ -63,7 +64,7 @@ def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | No
         label not in class_weight for label in labels
     ):
         raise ValueError(f"class_weight names {spare}, but the classes are {labels}.")
-    table = np.array([class_weight.get(label, 1.0) for label in labels], float)
+    table = np.array([checks.scalar(class_weight.get(label, 1.0)) for label in labels], float)
     if not (np.isfinite(table) & (table >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
     return table

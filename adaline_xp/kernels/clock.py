@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
+
+from adaline_xp.data.interrupts import uninterrupted
+from adaline_xp.data.jax_settings import imported_jax
 
 Spans = list[tuple[float, float]]
 _spans: ContextVar[Spans | None] = ContextVar("compile_spans", default=None)
@@ -20,8 +22,10 @@ def _note(start: float, end: float) -> None:
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
+    """Ctrl-C waits for it: a compiler goes on importing and registering its parts as it works."""
     start = time.time()
-    yield
+    with uninterrupted():
+        yield
     _note(start, time.time())
 
 
@@ -36,7 +40,7 @@ def compile_spans() -> Iterator[Spans]:
     spans: Spans = []
     with contextlib.ExitStack() as stack:
         stack.callback(_spans.reset, _spans.set(spans))
-        if jax := sys.modules.get("jax"):
+        if jax := imported_jax():
             jax.monitoring.register_event_time_span_listener(on_jax)
             stack.callback(jax.monitoring.unregister_event_time_span_listener, on_jax)
         yield spans

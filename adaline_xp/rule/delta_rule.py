@@ -20,7 +20,7 @@ def weighted(a: Array, weight: Array | None) -> Array:
 
 def scores(params: Params, X: Array) -> Array:
     """Z = X Wᵀ + b."""
-    return X @ params.W.T + params.b
+    return X @ params.W.T + params.b[None, :]
 
 
 def value_and_grad(

@@ -38,7 +38,7 @@ def first_levels(taps: Host, delay_line: Host) -> Levels:
 def _peaks(levels: Levels, x: Host, d: Host) -> Host:
     peaks: Host = np.abs(d, dtype=float)
     if gain := np.abs(levels.first_taps).sum(dtype=float):
-        return np.maximum(peaks, gain * np.abs(x, dtype=float), out=peaks)
+        np.maximum(peaks, gain * np.abs(x, dtype=float), out=peaks)
     return peaks
 
 

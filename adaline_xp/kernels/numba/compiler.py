@@ -10,8 +10,9 @@ from pathlib import Path
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from numba import njit
+from numba import config, njit
 
+from adaline_xp.kernels.numba.cache import ForgivingCache
 from adaline_xp.kernels.numba.simd import ProgramType
 from adaline_xp.kernels.tracing import Program
 
@@ -34,12 +35,14 @@ def compiled(
     loop: Callable[..., None], programs: tuple[Program, ...], kinds: Hashable, on_disk: bool
 ) -> Callable[..., Any]:
     """`loop` with its leading arguments bound to `programs`. `kinds` tells argument types apart."""
+    if config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set.")
     copy = FunctionType(loop.__code__, loop.__globals__)
     # A cache file for each variant: processes that add to one shared index can mix up its entries.
     copy.__qualname__ = f"{loop.__name__}_{_digest((programs, kinds, _SOURCES))}"
     dispatcher = njit(no_cfunc_wrapper=True, **OPTIONS)(copy)
     if on_disk:
-        with contextlib.suppress(RuntimeError):  # No folder can be written to.
-            dispatcher.enable_caching()
+        with contextlib.suppress(RuntimeError, OSError):  # No folder can be written to.
+            dispatcher._cache = ForgivingCache(copy)
     types = (ProgramType(program, f"program_{_digest(program)}") for program in programs)
     return functools.partial(dispatcher, *(SimpleNamespace(_numba_type_=kind) for kind in types))
