@@ -202,6 +202,12 @@ def test_too_many_weights(kind, targets):
         kind().fit(scipy.sparse.eye_array(1000, 10**9, format="csr"), targets)
 
 
+def test_weights_that_outgrow_the_machine(monkeypatch):
+    monkeypatch.setattr("adaline_xp.inputs.problem._machine_memory", lambda: 2**29)
+    with pytest.raises(MemoryError, match=r"at least 1.0 GiB for them, and this machine has 0.5"):
+        AdalineClassifier().fit(scipy.sparse.eye_array(32, 2**20, format="csr"), np.arange(32))
+
+
 @pytest.mark.parametrize("value", [True, 1j, np.nan, [0.1]], ids=str)
 def test_an_array_that_is_no_number(library, value):
     with pytest.raises(ValueError, match="eta must be"):

@@ -96,6 +96,7 @@ def test_decimals(name):
 
 
 @pytest.mark.parametrize("dtype", [object, "category", pd.SparseDtype(float, 0)], ids=str)
+@pytest.mark.filterwarnings("ignore:pandas.DataFrame with sparse")
 def test_numbers_in_pandas_own_containers(dtype):
     frame = FRAME.assign(b=y).astype({"b": dtype})
     assert_allclose(
@@ -107,3 +108,13 @@ def test_numbers_in_pandas_own_containers(dtype):
 def test_a_missing_value(held, dtype):
     with pytest.raises(ValueError, match="X contains NaN"):
         regressor().fit(held(FRAME.assign(b=pd.array([None] + [1] * 59, dtype))), y)
+
+
+def test_a_column_is_named_by_its_number():
+    with pytest.raises(ValueError, match="X's column 3 must"):
+        regressor().fit(pd.concat([FRAME, pd.Series(DAYS)], axis=1, ignore_index=True), y)
+
+
+def test_a_dask_array_of_dates():
+    with pytest.raises(ValueError, match="X holds dates"):
+        regressor().fit(dask.array.from_array(DAYS.to_numpy()[:, None]), y)

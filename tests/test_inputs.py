@@ -232,6 +232,18 @@ def test_torch_tensors(dtype):
     assert_array_equal(to_host(model.predict(data)), model.predict(WHOLE))
 
 
+def test_bfloat16_tensors_in_every_role():
+    torch = pytest.importorskip("torch")
+    where = "cuda" if torch.cuda.is_available() else "cpu"
+    parts = WHOLE, y, y + 1
+    narrow = [torch.tensor(part, dtype=torch.bfloat16, device=where) for part in parts]
+    for model in (classifier(), AdalineRegressor(eta=1e-4, n_iter=3)):
+        expected = model.fit(*parts).predict(WHOLE)
+        assert_allclose(to_host(model.fit(*narrow).predict(narrow[0])), expected, atol=1e-5)
+    output, _ = LMSFilter(2, 0.5, normalized=True).process(*narrow[1:])
+    assert_allclose(to_host(output), LMSFilter(2, 0.5, normalized=True).process(y, y + 1)[0], 1e-5)
+
+
 def test_swapped_columns_are_refused_after_a_pickle():
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
     model = pickle.loads(pickle.dumps(classifier().fit(frame, y)))

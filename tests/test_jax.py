@@ -100,12 +100,14 @@ SHARDED = """
     assert len(predicted.sharding.device_set) == 4 and not predicted.is_fully_replicated
     assert MODELS[0].score(data, labels) == MODELS[0].score(X, y)
     with jax.set_mesh(rows.mesh):
-        # Rows on the mesh, on the host and, in one process, copied to every device.
-        for own in [(data, labels), (X, y), (jax.numpy.asarray(X), y)][: 4 - jax.process_count()]:
+        # Rows on the mesh, on the host, and copied to every device.
+        cases = [(data, labels), (X, y), (jax.numpy.asarray(X), y)]
+        for own in cases if jax.process_count() == 1 else ():
             model = type(MODELS[0])(eta=1e-3, n_iter=5, backend="jax")
             model.fit(*own, np.arange(240) % 3)
             assert abs(model.cost_ / costs[0] - 1).max() < 1e-5
             assert abs((model.predict(own[0]) == y).mean() - model.score(X, y)) < 1e-6
+        assert (to_host(jax.jit(MODELS[0].predict)(data)) == MODELS[0].predict(X)).all()
         assert jax.sharding.get_mesh() == rows.mesh
     try:
         MODELS[0].set_params(batch_size=1).fit(data, labels)

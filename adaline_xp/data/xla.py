@@ -25,8 +25,7 @@ _FILE_ALLOWANCE = 1 << 27
 
 def _default_sharding() -> Any:
     try:
-        with jax_context():
-            return jax.device_put(0).sharding
+        return jax.device_put(0).sharding
     except RuntimeError as error:
         raise BackendError(f'backend="jax" has no device to run on: {error}') from error
 

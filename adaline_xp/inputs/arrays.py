@@ -101,10 +101,12 @@ def numeric(value: Any, name: str) -> Array:
                     f"{name} must hold real numbers, in rows of equal length: {error}"
                 ) from error
         value = np.asarray(value)
-        if value.dtype.kind in "mM":
-            raise ValueError(f"{name} holds dates or durations. Convert them to numbers.")
-        if not value.dtype.isnative or value.dtype == np.longdouble:
+        if value.dtype.kind in "biuf" and (
+            not value.dtype.isnative or value.dtype == np.longdouble
+        ):
             value = value.astype(working_dtype(value))
+    if getattr(value.dtype, "kind", "") in ("m", "M", "S", "U", "T"):
+        raise ValueError(f"{name} holds dates, durations or text. Convert them to numbers.")
     if "complex" in dtype_name(value):
         raise ValueError(f"Complex data not supported: {name} is {dtype_name(value)}.")
     return value
@@ -167,6 +169,6 @@ def returned(result: Array, X: Any) -> Array:
 
         return torch.from_dlpack(result).to(X.device)
     if library_of(result) == "jax" and not is_tracer(result):
-        result = load("jax").on_mesh_of(result, X)
+        result = result if is_tracer(X) else load("jax").on_mesh_of(result, X)
         return result if dtype_name(X) == "float64" else load("jax").usable(result)
     return result

@@ -25,6 +25,10 @@ def names(X: Any) -> list[Any] | None:
     return list(X.columns) if hasattr(X, "columns") else None
 
 
+def _pandas_dtypes(value: Any) -> list[Any]:
+    return list(value.dtypes) if value.ndim == 2 else [value.dtype]
+
+
 def _is_number(dtype: Any) -> bool:
     return bool(dtype.is_numeric() or dtype == nw.Boolean)
 
@@ -39,10 +43,11 @@ def _holds_numbers(column: nw.Series[Any]) -> bool:
 
 def require_numbers(value: Any, name: str) -> None:
     """NumPy would turn dates into counts of whatever unit they have, and text into its digits."""
-    if dependencies.is_pandas_dataframe(value) and all(
-        dtype.kind in "biuf" for dtype in value.dtypes
-    ):
-        return  # narwhals reads a wide pandas frame slowly.
+    if isinstance(value, list | tuple | np.ndarray):
+        return
+    from_pandas = dependencies.is_pandas_dataframe(value) or dependencies.is_pandas_series(value)
+    if from_pandas and all(dtype.kind in "biuf" for dtype in _pandas_dtypes(value)):
+        return  # narwhals would take longer than a small prediction.
     found = nw.from_native(value, allow_series=True, pass_through=True)
     frame = found.to_frame() if isinstance(found, nw.Series) else found
     if not isinstance(frame, nw.DataFrame):
@@ -60,6 +65,6 @@ def of_one_dtype(lazy: Any, name: str) -> Any:
     """A Dask frame or series whose columns share a NumPy type. No partition is read."""
     example = lazy._meta_nonempty
     require_numbers(example, name)
-    dtypes = list(example.dtypes) if example.ndim == 2 else [example.dtype]
+    dtypes = _pandas_dtypes(example)
     plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes)
     return lazy.astype(np.result_type(*dtypes) if plain else np.float64)

@@ -28,6 +28,8 @@ def as_labels(y: Any, name: str = "y") -> Array:
     elif library_of(y) in ("numpy", "other"):
         mixed = isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1
         y = np.asarray(y, object) if mixed else to_host(y)  # NumPy would turn 1 and "1" into one.
+    if dtype_name(y) == "bfloat16":  # NumPy does not count it among the floats.
+        y = as_dtype(y, np.float32)
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
@@ -130,7 +132,10 @@ def _traced_labels(numbers: Array, classes: Host) -> Array:
     if classes.dtype.kind in "biuf":
         held = classes.astype(jax.dtypes.canonicalize_dtype(classes.dtype))
         if np.array_equal(held, classes):
-            return jax.numpy.take(held, numbers)
+            # A mesh with explicit axes must be told where a gather's result lies.
+            where = jax.typeof(numbers).sharding
+            explicit = where if where.mesh.explicit_axes else None
+            return jax.numpy.asarray(held).at[numbers].get(out_sharding=explicit)
     raise TypeError(
         f"JAX cannot hold labels such as {classes[-1]!r}, so predict cannot be traced. Trace "
         "decision_function or predict_proba, and look the labels up in classes_ afterwards."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
+import psutil
 from array_api_compat import array_namespace
 
 from adaline_xp._types import Array, Host
@@ -17,8 +19,15 @@ from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Coding, column_sums
 from adaline_xp.solvers.problem import Problem
 
-#: One float64 copy of so many takes 16 GiB, and a fit holds several.
+#: One float64 copy of so many takes 16 GiB.
 _MOST_WEIGHTS = 1 << 31
+#: Every solver holds the start, the weights, a gradient and the result.
+_FEWEST_COPIES = 4
+
+
+@functools.cache
+def _machine_memory() -> int:
+    return int(psutil.virtual_memory().total)
 
 
 def as_targets(y: Any) -> Array:
@@ -87,15 +96,24 @@ def _target_sums(Y: Array, weight: Array | None) -> Host:
     )
 
 
+def _require_room(n_outputs: int, n_features: int, dtype: np.dtype[Any]) -> None:
+    """Memory is granted lazily, so without this the process would be killed in mid-fit."""
+    n_weights = n_outputs * n_features
+    size = f"{n_outputs:,} classes or targets × {n_features:,} features make {n_weights:,} weights"
+    if n_weights > _MOST_WEIGHTS:
+        raise ValueError(f"{size}, and the limit is {_MOST_WEIGHTS:,}. Use fewer of either.")
+    if (needed := _FEWEST_COPIES * n_weights * dtype.itemsize) > _machine_memory():
+        raise MemoryError(
+            f"{size}. A fit needs at least {needed / 2**30:.1f} GiB for them, and this machine has "
+            f"{_machine_memory() / 2**30:.1f} GiB. Use fewer of either."
+        )
+
+
 def make_problem(backend: str, data: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Problem:
     """`data.y` holds class numbers, or a matrix of targets."""
     X, y, weight = data
     assert y is not None
-    if (n_weights := coding.n_outputs * int(X.shape[1])) > _MOST_WEIGHTS:
-        raise ValueError(
-            f"{coding.n_outputs:,} classes or targets × {X.shape[1]:,} features make {n_weights:,} "
-            f"weights, and the limit is {_MOST_WEIGHTS:,}. Use fewer of either."
-        )
+    _require_room(coding.n_outputs, int(X.shape[1]), dtype)
     weight = None if weight is None else as_dtype(weight, dtype)
     total_weight = weights.total(weight, X.shape[0])
     if y.ndim == 2:
