@@ -50,6 +50,17 @@ def without_explicit_axes(array: Array) -> Array:
     )
 
 
+def on_mesh_of(result: Array, X: Array) -> Array:
+    """A result for each row, sharded as X's rows are. Under `set_mesh`, no other can be used."""
+    if not isinstance(X.sharding, NamedSharding):
+        return result
+    where = NamedSharding(X.sharding.mesh, PartitionSpec(*X.sharding.spec[:1]))
+    if not X.is_fully_addressable and result.is_fully_addressable:
+        return result  # Each process has scored its own copy of X.
+    with jax_context():
+        return jax.device_put(result, where)
+
+
 def usable(result: Array) -> Array:
     """A result in a type that the user's JAX settings keep, or as NumPy if labels would change."""
     narrow = jax.dtypes.canonicalize_dtype(result.dtype)
