@@ -21,6 +21,8 @@ from adaline_xp.errors import BackendError
 from adaline_xp.rule.gradient import Coding
 
 _FILE_ALLOWANCE = 1 << 27
+#: XLA finishes a prediction on fewer elements before they could be lent to CuPy and back.
+_LEAST_LENT = 1 << 26
 
 
 def _default_sharding() -> Any:
@@ -124,4 +126,4 @@ def place(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Dataset:
         X = arrays.X
         if isinstance(X, np.ndarray) and not fits(arrays, lambda: _free_bytes(X)):
             return StreamedDataset(arrays, _free_bytes(X), in_memory, _send)
-        return in_memory(arrays, lends=arrays.y is not None)
+        return in_memory(arrays, lends=arrays.y is not None or X.size >= _LEAST_LENT)

@@ -32,7 +32,7 @@ _SOURCES = _digest([path.read_bytes() for path in sorted(Path(__file__).parent.g
 
 @functools.lru_cache(maxsize=256)
 def compiled(
-    loop: Callable[..., None], programs: tuple[Program, ...], kinds: Hashable, on_disk: bool
+    loop: Callable[..., Any], programs: tuple[Program, ...], kinds: Hashable, on_disk: bool
 ) -> Callable[..., Any]:
     """`loop` with its leading arguments bound to `programs`. `kinds` tells argument types apart."""
     if config.DISABLE_JIT:
