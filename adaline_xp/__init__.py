@@ -7,6 +7,7 @@ from adaline_xp.errors import BackendError, DivergenceError, KernelWarning
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.estimators.regressor import AdalineRegressor
+from adaline_xp.estimators.validation import EpochInfo
 from adaline_xp.filter import LMSFilter
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.sweep import sweep
@@ -17,6 +18,7 @@ __all__ = [
     "AdalineRegressor",
     "BackendError",
     "DivergenceError",
+    "EpochInfo",
     "KernelWarning",
     "LMSFilter",
     "SweepResult",

@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     fit_intercept: bool
     random_state: Any
     verbose: bool
+    n_iter_no_change: int | None = None
 
     @property
     def alpha(self) -> float:
@@ -156,4 +157,7 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
         fit_intercept=flag("fit_intercept", p["fit_intercept"]),
         random_state=_random_state(p["random_state"]),
         verbose=bool(p["verbose"]),
+        n_iter_no_change=None
+        if p["n_iter_no_change"] is None
+        else count("n_iter_no_change", p["n_iter_no_change"], ", or None"),
     )

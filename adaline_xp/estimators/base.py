@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import os
 import warnings
@@ -22,12 +23,15 @@ from adaline_xp.data.libraries import is_tracer, to_host
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.prediction import predict, predict_traced
+from adaline_xp.estimators.validation import EpochInfo, eval_parts, listener_for
 from adaline_xp.inputs import arrays, chunks, frames
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Outcome
+from adaline_xp.solvers.held_out import HeldOut, Targets, blaming_eval_set
+from adaline_xp.solvers.monitor import EpochMonitor
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Carry, Start
 from adaline_xp.solvers.train import train
@@ -41,6 +45,7 @@ class Adaline(BaseEstimator):
     eta: float | Literal["auto"] = "auto"
     n_iter: int = 1000
     tol: float | Literal["auto"] | None = "auto"
+    n_iter_no_change: int | None = None
     batch_size: int | None = None
     shuffle: bool = True
     half_life: float | None = None
@@ -67,6 +72,9 @@ class Adaline(BaseEstimator):
         sample_weight: Any = None,
         coef_init: Any = None,
         intercept_init: Any = None,
+        *,
+        eval_set: tuple[Any, ...] | None = None,
+        callback: Callable[[EpochInfo], Any] | None = None,
     ) -> Self:
         """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
 
@@ -78,13 +86,25 @@ class Adaline(BaseEstimator):
         coef_init, intercept_init : array, optional
             Weights to start from, shaped like `coef_` and `intercept_`. With only `coef_init`, the
             intercept starts at zero.
+        eval_set : (X, y) or (X, y, sample_weight), optional
+            Held-out rows, whose cost and score after each epoch go into `eval_cost_` and
+            `eval_score_`. They change nothing else, unless `n_iter_no_change` is set.
+        callback : function, optional
+            Called with an `EpochInfo` after each epoch. A true result stops the fit.
         """
+        listener = None if callback is None else listener_for(callback, self._shaped)
         with self._all_or_nothing(X):
             resumes = checks.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
             problem = self._problem(X, y, sample_weight, resumes=resumes)
             start = self._start(problem, resumes, coef_init, intercept_init)
-            (outcome,) = train(problem, [self._settings(problem)], [start])
+            run = self._settings(problem)
+            held_out = self._held_out(eval_set, problem, sample_weight)
+            watched = held_out or listener
+            monitor = EpochMonitor(held_out, run.n_iter_no_change, listener) if watched else None
+            (outcome,) = train(problem, [run], [start], monitor=monitor)
             self._adopt(outcome, problem, outcome.costs)
+            if held_out:
+                self._total_weights = problem.total_weight, held_out.total_weight
             if outcome.warning:
                 warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=2)
         return self
@@ -168,6 +188,31 @@ class Adaline(BaseEstimator):
             vars(self), self._classifies, self._independent(problem.data.coding.n_outputs)
         )
 
+    def _targets(self) -> Targets:
+        return "numbers"
+
+    def _class_weights(self, problem: Problem, sample_weight: Any) -> Host:
+        """Those that `problem` was made with."""
+        return np.ones(0)
+
+    def _held_out(self, eval_set: Any, problem: Problem, sample_weight: Any) -> HeldOut | None:
+        """The rows of `eval_set`, beside those of `problem`."""
+        if eval_set is None:
+            if self.n_iter_no_change is not None:
+                raise ValueError("n_iter_no_change needs an eval_set, on which to look for change.")
+            return None
+        parts, twin, data = eval_parts(eval_set), copy.copy(self), problem.data
+        twin.coef_, _ = self._shaped(*np.zeros((2, data.shape.n_outputs, 0), data.dtype))
+        vars(twin).update(
+            backend=data.backend if data.backend in BACKENDS else "auto", class_weight=None
+        )
+        with blaming_eval_set():
+            rows = twin._problem(*parts, resumes=True)
+            if (m := rows.data.shape.n_outputs) != data.shape.n_outputs:
+                raise ValueError(f"y has {m} outputs, but the model has {data.shape.n_outputs}.")
+            class_weights = self._class_weights(problem, sample_weight)
+            return HeldOut(rows, self._settings(problem), self._targets(), class_weights)
+
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
         m, n = problem.data.coding.n_outputs, problem.data.shape.n_features
         if resumes and len(W := self._weights()) != m:
@@ -191,6 +236,10 @@ class Adaline(BaseEstimator):
         self.activation_ = settings.activation_name(vars(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
+        for name in ("eval_cost_", "eval_score_", "_total_weights"):
+            vars(self).pop(name, None)
+        if outcome.eval_costs is not None:
+            self.eval_cost_, self.eval_score_ = outcome.eval_costs, outcome.eval_scores
 
     def _weights(self) -> Host:
         coef = np.atleast_2d(self.coef_)

@@ -19,6 +19,8 @@ from adaline_xp.inputs.problem import matched
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.settings import activation_name
+from adaline_xp.solvers.held_out import Targets
+from adaline_xp.solvers.problem import Problem
 
 
 def _has_probabilities(model: AdalineClassifier) -> bool:
@@ -54,6 +56,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     tol : float, None or "auto", default="auto"
         With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
         1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
+    n_iter_no_change : int, optional
+        With an `eval_set`: stop after so many epochs with no lower `eval_cost_`, and keep the
+        weights of the lowest.
     batch_size : int, optional
         The rows of an update. None is all rows, and 1 is per-sample LMS.
     shuffle : bool, default=True
@@ -91,6 +96,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     coef_, intercept_ : ndarray
     cost_ : ndarray
         Each epoch's cost, without the penalty.
+    eval_cost_, eval_score_ : ndarray
+        With an `eval_set`: its cost and score after each epoch.
     n_iter_, eta_, alpha_, activation_, backend_, algorithm_
         What ran. docs/reference.md describes these and the rest.
 
@@ -181,6 +188,19 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         return labels.decode(
             self._apply(X, prediction.class_numbers, threshold=threshold), self.classes_
         )
+
+    def _targets(self) -> Targets:
+        return "multilabel" if self._multilabel else "classes"
+
+    def _class_weights(self, problem: Problem, sample_weight: Any) -> Host:
+        (X, codes, weight), n_classes = problem.data.arrays, len(self.classes_)
+        if self.class_weight is None:
+            return np.ones(n_classes)
+        before, after = (
+            weights.class_totals(codes, own, n_classes)
+            for own in (matched(X, codes, sample_weight).weight, weight)
+        )
+        return np.divide(after, before, out=np.ones(n_classes), where=before > 0)
 
     def _classes(self, y: Array, resumes: bool, online: bool, declared: Any) -> Host:
         found = np.arange(y.shape[1]) if y.ndim == 2 else labels.find_classes(y)

@@ -42,6 +42,9 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     tol : float, None or "auto", default="auto"
         With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
         1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
+    n_iter_no_change : int, optional
+        With an `eval_set`: stop after so many epochs with no lower `eval_cost_`, and keep the
+        weights of the lowest.
     batch_size : int, optional
         The rows of an update. None is all rows, and 1 is per-sample LMS.
     shuffle : bool, default=True
@@ -77,6 +80,8 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     coef_, intercept_ : ndarray
     cost_ : ndarray
         Each epoch's cost, without the penalty.
+    eval_cost_, eval_score_ : ndarray
+        With an `eval_set`: its cost and score after each epoch.
     n_iter_, eta_, alpha_, activation_, backend_, algorithm_
         What ran. docs/reference.md describes these and the rest.
 

@@ -64,6 +64,18 @@ class Outcome(NamedTuple):
     costs: Host
     error: DivergenceError | None = None
     warning: str | None = None
+    #: After each epoch, if there were held-out rows.
+    eval_costs: Host | None = None
+    eval_scores: Host | None = None
+
+
+class Monitor(Protocol):
+    """Sees each epoch of one model."""
+
+    def stops(self, epoch: int, cost: float, solution: Solution) -> bool: ...
+
+    def finished(self, outcome: Outcome) -> Outcome:
+        """The outcome with what it has recorded, and the weights that it would keep."""
 
 
 @contextlib.contextmanager
@@ -91,39 +103,51 @@ def _shortfall(tol: float, n_epochs: int, stalled: bool) -> str:
     return f"The fit was short of tol={tol:g} after n_iter={n_epochs} epochs. Raise n_iter or tol."
 
 
-def drive(solver: Solver[State], problem: Problem, online: bool) -> list[Outcome]:
+def drive(
+    solver: Solver[State], problem: Problem, online: bool, monitor: Monitor | None = None
+) -> list[Outcome]:
     """`online` is `partial_fit`: one epoch, and no warning. Ctrl-C is heard between steps."""
-    runs, state, history = solver.runs, solver.init(), []
+    runs, state = solver.runs, solver.init()
     n_epochs, done, stalled = 1 if online else runs[0].n_iter, 0, False
-    converged: dict[int, int] = {}
+    history = np.empty((0, len(runs)))
+    #: The epoch at which a model converged or was told to stop, and at which one diverged.
+    ended: dict[int, int] = {}
     diverged: dict[int, int] = {}
     with _progress(n_epochs, runs[0].verbose and not online) as advance:
-        while done < n_epochs and len(converged) + len(diverged) < len(runs) and not stalled:
-            state, (costs, reached, overflowed, stalled) = solver.step(state, n_epochs - done)
+        while done < n_epochs and len(ended) + len(diverged) < len(runs) and not stalled:
+            most_epochs = 1 if monitor else n_epochs - done
+            state, (costs, reached, overflowed, stalled) = solver.step(state, most_epochs)
             for k, run in enumerate(runs):
-                if k in converged or k in diverged:
+                if k in ended or k in diverged:
                     continue
                 first_cost = functools.partial(solver.first_cost, k)
                 at = diagnosis.diverged_at(costs[:, k], k in overflowed, run, problem, first_cost)
                 if at is not None:
                     diverged[k] = done + at + 1
                 elif k in reached:
-                    converged[k] = done + len(costs)
-            history.append(costs)
+                    ended[k] = done + len(costs)
+            if done + len(costs) > len(history):
+                history = np.concatenate([history, np.empty((done + len(costs), len(runs)))])
+            history[done : done + len(costs)] = costs
             advance(costs)
             done += len(costs)
+            if monitor and not diverged:
+                solution = solver.solution(state, 0, history[:done, 0])
+                if monitor.stops(done, float(costs[-1, 0]), solution):
+                    ended[0] = done
     if diverged:
         feature_statistics.require_finite(problem.data)
-    costs, outcomes = np.concatenate(history), []
+    outcomes = []
     for k, run in enumerate(runs):
-        own = costs[: (converged | diverged).get(k, done), k].copy()
+        own = history[: (ended | diverged).get(k, done), k].copy()
         outcome = Outcome(solver.solution(state, k, own), own)
+        outcome = monitor.finished(outcome) if monitor else outcome
         if k in diverged or not np.isfinite(outcome.solution.W).all():
             error = diagnosis.divergence(len(own), run, problem, len(runs) == 1)
             outcome = outcome._replace(error=error)
         elif not online:
             warning = diagnosis.saturation(outcome.solution.W, own[-1], run, problem)
-            if warning is None and solver.tol is not None and k not in converged:
+            if warning is None and solver.tol is not None and k not in ended:
                 warning = _shortfall(solver.tol, done, stalled)
             outcome = outcome._replace(warning=warning)
         outcomes.append(outcome)

@@ -6,15 +6,18 @@ So any small table with that Gram matrix trains the same model, at a cost that d
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from adaline_xp._types import Host
+from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
 from adaline_xp.dispatch.choose import factor_shape
 from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Coding
 from adaline_xp.solvers.feature_statistics import Columns, require_in_range, rough_mean
 
 
@@ -100,3 +103,14 @@ def reduce_rows(data: Dataset) -> Factor:
     mirror = ones / np.sqrt(total) + np.copysign(count**-0.5, ones.sum())
     centred -= np.outer(mirror, mirror @ centred * (2 / (mirror @ mirror)))
     return Factor(shift[1:], offset, centred * np.sqrt(count / total), total, n)
+
+
+def merged(parts: Sequence[Factor]) -> Factor:
+    """The factor of the rows of all the parts. Nothing is subtracted, so no accuracy is lost."""
+    if len(parts) == 1:
+        return parts[0]
+    origin, n = parts[0].shift, parts[0].n_features
+    tables = (part._replace(shift=part.shift - origin).data(None) for part in parts)
+    rows = Arrays(*map(np.concatenate, zip(*tables, strict=True)))
+    whole = reduce_rows(host.place(rows, Coding(len(origin) - n), np.dtype(float)))
+    return whole._replace(shift=origin, offset=whole.shift + whole.offset)

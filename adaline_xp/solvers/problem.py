@@ -14,6 +14,7 @@ from adaline_xp.data.libraries import to_host
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.update import UpdateTerms
 from adaline_xp.settings import Settings
+from adaline_xp.solvers.factor import Factor
 
 
 class Problem(NamedTuple):
@@ -24,6 +25,8 @@ class Problem(NamedTuple):
     target_means: Callable[[], Host]
     #: How many observations the weighted rows amount to.
     n_observations: float
+    #: Gives the factor of the rows, if there is a quicker way to it than a pass over them.
+    factor: Callable[[], Factor] | None = None
 
     def heaviest_batch(self, size: int) -> float:
         """The most sample weight that so many rows can have."""

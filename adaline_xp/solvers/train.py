@@ -12,16 +12,18 @@ from adaline_xp.dispatch.choose import SolverName
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import diagnosis
-from adaline_xp.solvers.driver import Outcome, Solver, drive
+from adaline_xp.solvers.driver import Monitor, Outcome, Solver, drive
 from adaline_xp.solvers.first_order import first_order_solver
 from adaline_xp.solvers.newton.least_squares import LeastSquares
+from adaline_xp.solvers.newton.lending import Lender
+from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.preparation import Prepared
 from adaline_xp.solvers.newton.proximal_newton import ProximalNewton
 from adaline_xp.solvers.newton.quasi_newton import QuasiNewton
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start
 
-_NEWTON: dict[SolverName, Callable[[Prepared, Settings, Start], Solver[Any]]] = {
+_NEWTON: dict[SolverName, Callable[[Prepared, Settings, Start, Path | None], Solver[Any]]] = {
     "least squares": LeastSquares,
     "quasi-Newton": QuasiNewton,
     "proximal Newton": ProximalNewton,
@@ -33,6 +35,8 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
     in_batches = settings.rows_per_batch(n_rows) < n_rows
     automatic = settings.eta is None
     if (in_batches and settings.tol is not None) or (settings.loss is PERCEPTRON and automatic):
+        return None
+    if settings.n_iter_no_change:
         return None
     shares_order = in_batches and settings.shuffle
     if shares_order and not isinstance(settings.random_state, int | np.integer):
@@ -46,12 +50,39 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
     )
 
 
+def _along_path(
+    prepared: Prepared, runs: Sequence[Settings], starts: Sequence[Start], lender: Lender
+) -> list[Outcome]:
+    """From the strongest penalty to the weakest."""
+
+    def fit(at: int, path: Path | None) -> Outcome:
+        solver = _NEWTON[prepared.plan.solver](prepared, runs[at], starts[at], path)
+        return drive(solver, prepared.problem, False)[0]
+
+    # Only where the optimum is unique may the start differ from that of a fit by itself.
+    unique = runs[0].alpha > 0 and not runs[0].loss.saturates
+    shares = unique and prepared.plan.solver != "least squares" and len(runs) * lender.n_folds > 1
+    path, outcomes = Path(lender) if shares else None, {}
+    for at in sorted(range(len(runs)), key=lambda at: -runs[at].alpha):
+        outcomes[at] = fit(at, path)
+        if path and outcomes[at].warning:  # Short of the optimum, the start does matter.
+            path, outcomes[at] = None, fit(at, None)
+    return [outcomes[at] for at in range(len(runs))]
+
+
 def train(
-    problem: Problem, runs: Sequence[Settings], starts: Sequence[Start], online: bool = False
+    problem: Problem,
+    runs: Sequence[Settings],
+    starts: Sequence[Start],
+    online: bool = False,
+    *,
+    monitor: Monitor | None = None,
+    lender: Lender | None = None,
 ) -> list[Outcome]:
     """Train one model for each of `runs`, which share a `stacking_key`.
 
-    `online` is `partial_fit`.
+    `online` is `partial_fit`. A `monitor` watches a lone run. A `lender` is shared by the folds of
+    one problem.
     """
     data, job = problem.data, problem.job(runs, online)
     if data.shape.scattered and job.batch_size:
@@ -63,9 +94,10 @@ def train(
         diagnosis.check_loss(job.loss, data)
         plan = make_plan(data, job)
         if plan.solver == "gradient descent":
-            return drive(first_order_solver(problem, plan, job, runs, starts), problem, online)
-        prepared, solver = Prepared(problem, plan, job, runs[0]), _NEWTON[plan.solver]
-        return [
-            drive(solver(prepared, *own), problem, online)[0]
-            for own in zip(runs, starts, strict=True)
-        ]
+            solver = first_order_solver(problem, plan, job, runs, starts)
+            return drive(solver, problem, online, monitor)
+        prepared = Prepared(problem, plan, job, runs[0])
+        if len(runs) > 1 or lender:
+            return _along_path(prepared, runs, starts, lender or Lender())
+        solver = _NEWTON[plan.solver](prepared, runs[0], starts[0], None)
+        return drive(solver, problem, online, monitor)

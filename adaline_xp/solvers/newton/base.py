@@ -15,6 +15,7 @@ from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.newton import line_search
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point
+from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.preparation import Prepared
 from adaline_xp.solvers.start import Start, raw_weights
 
@@ -41,8 +42,10 @@ class Iterate:
 
 
 class Newton:
-    def __init__(self, prepared: Prepared, run: Settings, start: Start) -> None:
-        self.prepared, self.runs, self.start = prepared, [run], start
+    def __init__(
+        self, prepared: Prepared, run: Settings, start: Start, path: Path | None = None
+    ) -> None:
+        self.prepared, self.runs, self.start, self.path = prepared, [run], start, path
         self.objective = prepared.objective(run)
         self.xp, self.eps = self.objective.xp, float(np.finfo(prepared.data.dtype).eps)
         default = _LEAST_SQUARES_TOL if run.loss is LEAST_SQUARES else _TOL
@@ -53,6 +56,8 @@ class Newton:
         self.alpha = run.alpha
 
     def first_point(self) -> Point:
+        if self.path and (point := self.path.first_point(self.alpha, self.objective)):
+            return point
         theta = self.prepared.first_theta(self.runs[0], self.start)
         return self.objective.at(self.objective.array(theta))
 
@@ -92,6 +97,8 @@ class Newton:
         return line_search.search(self.objective, point, step, self.noise(point), flatness)
 
     def report(self, point: Point, converged: bool = False, stalled: bool = False) -> Report:
+        if converged and self.path:
+            self.path.add(self.alpha, self.objective, point)
         costs = np.array([[point.cost * self.objective.total_weight]])
         return Report(costs, [0] if converged else [], [], stalled)
 

@@ -6,6 +6,7 @@ from adaline_xp._types import Array
 from adaline_xp.solvers.newton import curvature
 from adaline_xp.solvers.newton.curvature import Curvature
 from adaline_xp.solvers.newton.kronecker import Diagonal, FeatureBasis, feature_basis
+from adaline_xp.solvers.newton.lending import Loan
 from adaline_xp.solvers.newton.objective import Objective
 from adaline_xp.solvers.newton.sample import Local, Sampler
 from adaline_xp.solvers.newton.schedule import Form, Size
@@ -15,45 +16,22 @@ _PATIENCE = 8
 
 
 class Estimate:
-    """The curvature at some weights, to be used until the iteration `expires`.
+    """A curvature, to be used from `iteration` until `expires`.
 
-    `passes` is what it may cost. With `spectral` it is one whose eigenvalues are known.
+    `age` is the iteration of a cold fit at which the weights move as little as they do now.
     """
 
+    local: Local
+    basis: FeatureBasis | None = None
+    diagonal: Diagonal | None = None
+    #: Whether it is of this fit's own rows and weights.
+    measured = False
+
     def __init__(
-        self,
-        objective: Objective,
-        sampler: Sampler,
-        size: Size,
-        theta: Array,
-        iteration: int,
-        passes: float,
-        last: Estimate | None,
-        spectral: bool = False,
+        self, objective: Objective, size: Size, form: Form, iteration: int, age: int
     ) -> None:
-        self.objective, self.size, self.iteration = objective, size, iteration
-        self.basis: FeatureBasis | None = last.basis if last else None
-        form = max(last.form if last else Form.DIAGONAL, size.best_form(passes))
-        # At a cold start every row has the same curvature, and the Kronecker form is exact.
-        cold = last is None and form is Form.BLOCKS and size.n_outputs > 1
-        rank = size.rank(passes)
-        if spectral or (cold and rank == size.full_rank):
-            form = Form.KRONECKER if rank else Form.DIAGONAL
-        elif form is Form.KRONECKER and rank < size.full_rank and iteration < _PATIENCE:
-            form = last.form if last else Form.DIAGONAL
-        known = self.basis.rank if self.basis else 0
-        self.form: Form = form
-        self.expires = iteration + size.lifetime(form, iteration)
-        self.local: Local = sampler.at(objective, theta, size.sample_rows(form, max(rank, known)))
-        # A basis ages slowly, so it is found again only if that is cheap, or to enlarge it.
-        if form is Form.KRONECKER and (rank > known or size.rank(2 + iteration / 2) >= known):
-            self.basis = feature_basis(
-                self.local, objective.l2, objective.has_bias, objective.isotropic, max(rank, known)
-            )
-        self.diagonal = None
-        if form <= Form.KRONECKER:
-            self.diagonal = Diagonal(self.local, self.basis, objective.has_bias)
-        self._curvature: Curvature | None = None
+        self.objective, self.size, self.form, self.iteration = objective, size, form, iteration
+        self.expires = iteration + size.lifetime(form, age)
         self._first_pass = objective.n_passes
         #: Whether it has been found not to hold a step away.
         self.doubted = False
@@ -71,6 +49,68 @@ class Estimate:
 
     @property
     def curvature(self) -> Curvature:
+        raise NotImplementedError
+
+    def penalty_changed(self) -> bool:
+        """Follow the change if that is cheap, and say whether it was."""
+        return False
+
+    @property
+    def sees_every_direction(self) -> bool:
+        """If not, it may miss one in which columns nearly cancel."""
+        full = self.basis is not None and self.basis.spans_rows
+        return full or self.form > Form.KRONECKER
+
+    def loan(self) -> Loan:
+        xp, variances = self.objective.xp, self.local.outputs.variances()
+        typical = float(xp.sum(variances)) / variances.shape[1]
+        scale = self.objective.scaling.scale
+        return Loan(self.curvature, self.form, self.sees_every_direction, scale, typical)
+
+
+class Measured(Estimate):
+    """The curvature at some weights.
+
+    `passes` is what it may cost. With `spectral` it is one whose eigenvalues are known.
+    """
+
+    measured = True
+
+    def __init__(
+        self,
+        objective: Objective,
+        sampler: Sampler,
+        size: Size,
+        theta: Array,
+        iteration: int,
+        age: int,
+        passes: float,
+        last: Estimate | None,
+        spectral: bool = False,
+    ) -> None:
+        self.basis = last.basis if last else None
+        form = max(last.form if last and last.measured else Form.DIAGONAL, size.best_form(passes))
+        # At a cold start every row has the same curvature, and the Kronecker form is exact.
+        cold = last is None and form is Form.BLOCKS and size.n_outputs > 1
+        rank = size.rank(passes)
+        if spectral or (cold and rank == size.full_rank):
+            form = Form.KRONECKER if rank else Form.DIAGONAL
+        elif form is Form.KRONECKER and rank < size.full_rank and age < _PATIENCE:
+            form = last.form if last and last.measured else Form.DIAGONAL
+        known = self.basis.rank if self.basis else 0
+        super().__init__(objective, size, form, iteration, age)
+        self.local = sampler.at(objective, theta, size.sample_rows(form, max(rank, known)))
+        # A basis ages slowly, so it is found again only if that is cheap, or to enlarge it.
+        if form is Form.KRONECKER and (rank > known or size.rank(2 + iteration / 2) >= known):
+            self.basis = feature_basis(
+                self.local, objective.l2, objective.has_bias, objective.isotropic, max(rank, known)
+            )
+        if form <= Form.KRONECKER:
+            self.diagonal = Diagonal(self.local, self.basis, objective.has_bias)
+        self._curvature: Curvature | None = None
+
+    @property
+    def curvature(self) -> Curvature:
         if self._curvature is None:
             l2 = self.objective.l2
             if self.diagonal:
@@ -82,13 +122,24 @@ class Estimate:
         return self._curvature
 
     def penalty_changed(self) -> bool:
-        """Follow the change if that is cheap, and say whether it was."""
         if self.diagonal:
             self._curvature = None
         return self.diagonal is not None
 
+
+class Borrowed(Estimate):
+    """Another fit's curvature. `local` holds rows of this one's, among which to seek outliers."""
+
+    def __init__(
+        self, objective: Objective, size: Size, age: int, loan: Loan, l2: float, local: Local
+    ) -> None:
+        super().__init__(objective, size, loan.form, 0, age)
+        self.local, self._loan, self._curvature = local, loan, loan.converted(objective, l2)
+
+    @property
+    def curvature(self) -> Curvature:
+        return self._curvature
+
     @property
     def sees_every_direction(self) -> bool:
-        """If not, it may miss one in which columns nearly cancel."""
-        full = self.basis is not None and self.basis.spans_rows
-        return full or self.form > Form.KRONECKER
+        return self._loan.sees_every_direction

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
-from adaline_xp._types import Array
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton.base import Iterate, Newton
 from adaline_xp.solvers.newton.line_search import Step
@@ -15,11 +13,12 @@ from adaline_xp.solvers.newton.objective import dot
 class LeastSquares(Newton):
     """The first step lands on the answer. Any later one takes out its rounding error."""
 
-    @functools.cached_property
-    def _whitener(self) -> Array:
-        return self.objective.array(self.prepared.whitener(self.runs[0]))
-
     def init(self) -> Iterate:
+        prepared, run = self.prepared, self.runs[0]
+        quick = prepared.ridge_whitener(run) if run.l2 and prepared.scaling.scale.any() else None
+        self._whitener = self.objective.array(prepared.whitener(run) if quick is None else quick)
+        # Always taken: a signal may be far smaller than the residual, and so may Cholesky's error.
+        self._least_steps = 1 if quick is None else 2
         return Iterate(self.first_point())
 
     def step(self, state: Iterate, most_epochs: int) -> tuple[Iterate, Report]:
@@ -27,8 +26,8 @@ class LeastSquares(Newton):
         white = self._whitener.T @ point.gradient
         slope = dot(self.xp, white, white)
         last = state.predictions[-1] if state.predictions else math.inf
-        # The first step is always taken: a signal may be far smaller than the residual.
-        if state.iteration and not self.allowed_gap(point) < slope / 2 < last / 4:
+        gains = self.allowed_gap(point) < slope / 2 < last / 4
+        if state.iteration >= min(self._least_steps, max(1, self.runs[0].n_iter - 1)) and not gains:
             return state, self.report(point, converged=True)
         step = Step(self._whitener @ white, slope, slope / 2)
         state.advance(self.objective.at(point.theta - step.direction), step)

@@ -115,6 +115,10 @@ class Objective:
     def loss_gradient(self, point: Point) -> Array:
         return point.gradient - self.l2 * point.theta
 
+    def adopt(self, point: Point, other: Objective) -> Point:
+        """A point of an objective that differs only in its penalty, with no pass over X."""
+        return self._penalised(point.theta, point.cost, other.loss_gradient(point))
+
     def set_l2(self, strength: float, point: Point) -> Point:
         """Give every feature one strength. Gives `point` under it, with no pass over X."""
         gradient, slopes = self.loss_gradient(point), np.arange(len(self.scaling.scale)) > 0

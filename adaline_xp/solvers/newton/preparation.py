@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+import scipy.linalg
 
 from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
@@ -23,6 +24,8 @@ from adaline_xp.solvers.start import Start, given_weights
 
 #: A penalty that is stronger than this, in the solver's coordinates, holds a weight at zero too.
 _STRONGEST = 1e30
+#: Below this bound on the condition number, two steps by Cholesky are as exact as one by the SVD.
+_MOST_CONDITION = 1e11
 
 
 class Prepared:
@@ -32,7 +35,8 @@ class Prepared:
         self.problem, self.plan, self.settings = problem, plan, settings
         data: Dataset = problem.data
         factors = plan.table == "factor" or plan.solver == "least squares"
-        self.factor = factor.reduce_rows(data) if factors else None
+        reduce_rows = problem.factor or functools.partial(factor.reduce_rows, data)
+        self.factor = reduce_rows() if factors else None
         block = on_host(data) if plan.table == "copy" else None
         if self.factor:
             self.columns = self.factor.columns()
@@ -90,10 +94,15 @@ class Prepared:
         on, off = (loss(np, z, np.full_like(z, y))[1][0] for y in (1, activation.off))
         return float(share @ on + (1 - share) @ off)
 
-    def objective(self, run: Settings) -> Objective:
+    def _strengths(self, run: Settings) -> tuple[Host, Host]:
+        """Each feature's L2 and L1."""
         scale = self.scaling.scale
         slopes = scale * (np.arange(len(scale)) > 0)
         l2, l1 = (np.minimum(s, _STRONGEST) for s in (run.l2 * slopes * slopes, run.l1 * slopes))
+        return l2, l1
+
+    def objective(self, run: Settings) -> Objective:
+        l2, l1 = self._strengths(run)
         objective = Objective(
             self.kernel,
             run.loss,
@@ -106,6 +115,27 @@ class Prepared:
         if self.copied and self.data.algebra is self.data.device:
             objective.design = self.sampler.complete(objective, float64=True)
         return objective
+
+    @functools.cached_property
+    def _gram(self) -> Host:
+        """The Hessian of least squares, among the weights that move."""
+        assert self.factor is not None
+        X, scale = self.factor.data(self.centre).X, self.scaling.scale
+        A = (np.column_stack([np.ones(len(X)), X]) * scale)[:, scale > 0]
+        return np.asarray(A.T @ A / len(A))
+
+    def ridge_whitener(self, run: Settings) -> Host | None:
+        """A `whitener` by Cholesky, in a tenth of the time, if the Hessian is well conditioned."""
+        moves, gram = self.scaling.scale > 0, self._gram
+        H = gram + np.diag(self._strengths(run)[0][moves])
+        norms = np.sqrt(np.diag(H))
+        R, failed = scipy.linalg.lapack.dpotrf(H / norms / norms[:, None])
+        inverse = R if failed else scipy.linalg.lapack.dtrtri(R)[0]
+        if failed or not len(H) * np.vdot(inverse, inverse) < _MOST_CONDITION:
+            return None
+        T = np.zeros((len(moves), len(H)))
+        T[moves] = inverse / norms[:, None]
+        return T
 
     def whitener(self, run: Settings) -> Host:
         """T such that T Tᵀ is the pseudo-inverse of the Hessian of least squares."""

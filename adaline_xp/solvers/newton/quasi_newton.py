@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton import evidence, outliers
 from adaline_xp.solvers.newton.base import Iterate, Newton
-from adaline_xp.solvers.newton.estimate import Estimate
+from adaline_xp.solvers.newton.estimate import Borrowed, Estimate, Measured
 from adaline_xp.solvers.newton.lbfgs import History
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point, dot
+from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.schedule import NEEDED_PASSES, Form, earned_passes
 
 #: By how much the true gap may exceed the decrease that each form predicts.
@@ -20,6 +21,10 @@ _CAUTION = {Form.WHOLE: 10, Form.BLOCKS: 8, Form.KRONECKER: 30, Form.DIAGONAL: 1
 _SETTLED, _MOST_MOVES = 1.25, 20
 #: Without a penalty, classes that separate have no optimum. This share of the null cost is none.
 _NO_COST = 1e-6
+#: A fit that starts near its optimum is as far along as a cold one after so many iterations.
+_WARM_AGE = 16
+#: On a path, the passes that a good curvature saves each fold that uses it.
+_SAVED_PASSES = 5
 
 
 @dataclass(kw_only=True)
@@ -35,29 +40,53 @@ class Search(Iterate):
 
     @property
     def fresh(self) -> bool:
-        return self.estimate.iteration == self.iteration
+        return self.estimate.measured and self.estimate.iteration == self.iteration
 
 
 class QuasiNewton(Newton):
+    _age = 0
+
     def _estimate(
         self, point: Point, iteration: int, passes: float, last: Estimate | None, spectral: bool
     ) -> Estimate:
         prepared, passes = self.prepared, max(passes, earned_passes(self.objective.n_passes - 1))
-        return Estimate(
+        if self.path:
+            passes = max(passes, earned_passes(_SAVED_PASSES * self.path.lender.n_folds))
+        return Measured(
             self.objective,
             prepared.sampler,
             prepared.size,
             point.theta,
             iteration,
+            iteration + self._age,
             passes,
             last,
             spectral,
         )
 
+    def _on_path(self, path: Path, point: Point) -> Estimate:
+        size, last, loan = self.prepared.size, path.estimate, path.lender.near(self.alpha)
+        self._age = _WARM_AGE * path.is_near(self.alpha)
+        if loan is None or (last and not self._age):
+            return self._estimate(point, 0, 0.0, last, False)
+        n_rows, sampler = size.sample_rows(Form.DIAGONAL), self.prepared.sampler
+        local = last.local if last else sampler.at(self.objective, point.theta, n_rows)
+        return Borrowed(self.objective, size, _WARM_AGE, loan, self.alpha, local)
+
+    def _hand_on(self, path: Path, estimate: Estimate) -> None:
+        path.estimate, size = estimate, self.prepared.size
+        # A diagonal, or a Hessian that is measured at every other step, is not worth keeping.
+        dear = estimate.form > Form.DIAGONAL and size.lifetime(estimate.form, _WARM_AGE) > 2
+        if estimate.measured and dear:
+            path.lender.offer(self.alpha, estimate.loan(), size.elements(estimate.form))
+
     def init(self) -> Search:
         point, chooses = self.first_point(), self.runs[0].chooses_strength
         passes = self.prepared.size.passes_for_evidence() if chooses else 0.0
-        estimate = self._estimate(point, 0, passes, None, chooses)
+        if self.path:
+            estimate = self._on_path(self.path, point)
+        else:
+            estimate = self._estimate(point, 0, passes, None, chooses)
         state = Search(point, estimate=estimate, history=History(self.xp, point.theta))
         if chooses:
             assert estimate.diagonal is not None
@@ -184,6 +213,12 @@ class QuasiNewton(Newton):
         return step if estimate is state.estimate else self._direction(state)
 
     def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
+        state, report = self._iterate(state)
+        if self.path and report.converged:
+            self._hand_on(self.path, state.estimate)
+        return state, report
+
+    def _iterate(self, state: Search) -> tuple[Search, Report]:
         no_cost = min(_NO_COST, self.tol or self.eps**2) * self.prepared.null_cost
         if not self.objective.has_l2 and state.point.value <= no_cost:
             return state, self.report(state.point, converged=True)

@@ -85,6 +85,11 @@ class Size(NamedTuple):
         work = min(m, 2) * k * P * (2e-9 + P * 1.2e-11) + P * P * (3e-8 + P * 4e-11)
         return drawing + work if max(k, P) * P <= _MOST_ELEMENTS // 4 else math.inf
 
+    def elements(self, form: Form) -> int:
+        """About how many numbers a form holds."""
+        p, m = self.width, self.n_outputs
+        return p * (m, 3 * m + self.full_rank, p * m, p * m * m)[form]
+
     def passes(self, form: Form, rank: int = 0) -> float:
         return self.seconds(form, rank) / self.pass_seconds()
 

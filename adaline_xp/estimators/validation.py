@@ -1,0 +1,53 @@
+"""`eval_set`, `n_iter_no_change` and `callback`, for both estimators."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.solvers.held_out import Evaluation
+from adaline_xp.solvers.monitor import Listener
+
+
+class EpochInfo(NamedTuple):
+    """What a `callback` is told after each epoch."""
+
+    #: Counted from 1, and its entry in `cost_`.
+    epoch: int
+    cost: float
+    #: Copies of the weights after the epoch, shaped like `coef_` and `intercept_`.
+    coef: Host
+    intercept: Any
+    #: The epoch's entries in `eval_cost_` and `eval_score_`, if there is an `eval_set`.
+    eval_cost: float | None = None
+    eval_score: float | None = None
+
+
+def eval_parts(eval_set: Any) -> tuple[Any, Any, Any]:
+    """X, y and the sample weight."""
+    is_sequence = isinstance(eval_set, tuple | list)
+    if not (is_sequence and len(eval_set) in (2, 3)) or isinstance(eval_set[0], tuple):
+        raise ValueError("eval_set must be one pair (X, y), or (X, y, sample_weight).")
+    return eval_set[0], eval_set[1], eval_set[2] if len(eval_set) == 3 else None
+
+
+def listener_for(
+    callback: Callable[[EpochInfo], Any], shaped: Callable[[Host, Host], tuple[Host, Any]]
+) -> Listener:
+    """The callback will run under the settings of NumPy and JAX that hold now, not the fit's."""
+    if not callable(callback):
+        raise ValueError(f"callback must be a function of one argument; got {callback!r}.")
+    errors, jax = np.geterr(), sys.modules.get("jax")
+    wide = jax and jax.config.jax_enable_x64
+
+    def listener(epoch: int, cost: float, W: Host, found: Evaluation | None) -> bool:
+        info = EpochInfo(epoch, cost, *shaped(W[:, 1:].copy(), W[:, 0].copy()), *found or ())
+        with np.errstate(**errors), jax.enable_x64(wide) if jax else contextlib.nullcontext():
+            return bool(callback(info))
+
+    return listener
