@@ -9,6 +9,7 @@ from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.estimators.regressor import AdalineRegressor
 from adaline_xp.estimators.validation import EpochInfo
 from adaline_xp.filter import LMSFilter
+from adaline_xp.studies.power_law import PowerLaw
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.sweep import sweep
 
@@ -21,6 +22,7 @@ __all__ = [
     "EpochInfo",
     "KernelWarning",
     "LMSFilter",
+    "PowerLaw",
     "SweepResult",
     "datasets",
     "functional",

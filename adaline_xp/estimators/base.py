@@ -203,7 +203,7 @@ class Adaline(BaseEstimator):
             return None
         parts, twin, data = eval_parts(eval_set), copy.copy(self), problem.data
         twin.coef_, _ = self._shaped(*np.zeros((2, data.shape.n_outputs, 0), data.dtype))
-        vars(twin).update(
+        twin.__dict__.update(
             backend=data.backend if data.backend in BACKENDS else "auto", class_weight=None
         )
         with blaming_eval_set():
@@ -237,7 +237,7 @@ class Adaline(BaseEstimator):
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
         for name in ("eval_cost_", "eval_score_", "_total_weights"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if outcome.eval_costs is not None:
             self.eval_cost_, self.eval_score_ = outcome.eval_costs, outcome.eval_scores
 

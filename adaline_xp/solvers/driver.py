@@ -17,6 +17,8 @@ from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Carry
 
 State = TypeVar("State")
+#: Is told how many runs are done, counting fractions of one.
+Progress = Callable[[float], None]
 
 
 class Report(NamedTuple):
@@ -104,7 +106,11 @@ def _shortfall(tol: float, n_epochs: int, stalled: bool) -> str:
 
 
 def drive(
-    solver: Solver[State], problem: Problem, online: bool, monitor: Monitor | None = None
+    solver: Solver[State],
+    problem: Problem,
+    online: bool,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
 ) -> list[Outcome]:
     """`online` is `partial_fit`: one epoch, and no warning. Ctrl-C is heard between steps."""
     runs, state = solver.runs, solver.init()
@@ -131,6 +137,8 @@ def drive(
             history[done : done + len(costs)] = costs
             advance(costs)
             done += len(costs)
+            if progress:
+                progress(len(runs) * done / n_epochs)
             if monitor and not diverged:
                 solution = solver.solution(state, 0, history[:done, 0])
                 if monitor.stops(done, float(costs[-1, 0]), solution):

@@ -7,7 +7,7 @@ So any small table with that Gram matrix trains the same model, at a cost that d
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -53,7 +53,7 @@ def _root(gram: Host) -> Host:
     return root
 
 
-def _accurate_root(data: Dataset, shift: Host) -> Host:
+def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any]) -> Host:
     """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
 
     A float64 Gram matrix holds all that float32 data do. For float64 data it blurs the directions
@@ -66,7 +66,7 @@ def _accurate_root(data: Dataset, shift: Host) -> Host:
     present = norms > 0
     norms = np.where(present, norms, 1.0)
     gram = gram / norms / norms[:, None]
-    if data.dtype == np.float32:
+    if dtype == np.float32:
         return _root(gram) * norms
     identity = np.eye(len(gram))
     R = scipy.linalg.cholesky(gram + identity * (len(gram) * 1e-14 + ~present), check_finite=False)
@@ -82,7 +82,8 @@ def _accurate_root(data: Dataset, shift: Host) -> Host:
     return _root(H) @ R * norms  # type: ignore[no-any-return]
 
 
-def reduce_rows(data: Dataset) -> Factor:
+def reduce_rows(data: Dataset, dtype: np.dtype[Any] | None = None) -> Factor:
+    """`dtype` is the precision that the rows hold, if that is less than their type's."""
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
         rough_mean(data, statistics.feature_moments, n),
@@ -94,7 +95,7 @@ def reduce_rows(data: Dataset) -> Factor:
         R = statistics.table(np, on_host(data), shift)
         require_in_range(data, R * R)
     else:
-        R = _accurate_root(data, shift)
+        R = _accurate_root(data, shift, data.dtype if dtype is None else dtype)
     # Reflect the image of the ones column back onto a constant column, which a bias can use.
     ones, count = R[:, 0], len(R)
     total = float(ones @ ones)
@@ -105,12 +106,12 @@ def reduce_rows(data: Dataset) -> Factor:
     return Factor(shift[1:], offset, centred * np.sqrt(count / total), total, n)
 
 
-def merged(parts: Sequence[Factor]) -> Factor:
+def merged(parts: Sequence[Factor], dtype: np.dtype[Any]) -> Factor:
     """The factor of the rows of all the parts. Nothing is subtracted, so no accuracy is lost."""
     if len(parts) == 1:
         return parts[0]
     origin, n = parts[0].shift, parts[0].n_features
     tables = (part._replace(shift=part.shift - origin).data(None) for part in parts)
     rows = Arrays(*map(np.concatenate, zip(*tables, strict=True)))
-    whole = reduce_rows(host.place(rows, Coding(len(origin) - n), np.dtype(float)))
+    whole = reduce_rows(host.place(rows, Coding(len(origin) - n), np.dtype(float)), dtype)
     return whole._replace(shift=origin, offset=whole.shift + whole.offset)

@@ -11,18 +11,23 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.data.blocks import Sums
 from adaline_xp.data.dataset import Dataset
+from adaline_xp.dispatch.build import make_kernel, make_plan
 from adaline_xp.dispatch.choose import choose
+from adaline_xp.kernels.protocol import Job, Kernel
 from adaline_xp.rule import prediction, statistics
 from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Block, column_sums, scores
-from adaline_xp.rule.losses import LEAST_SQUARES, Activation, LossFunction
+from adaline_xp.rule.losses import LEAST_SQUARES, Activation, Loss, LossFunction
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import factor
 from adaline_xp.solvers.feature_statistics import require_finite, rough_mean
 from adaline_xp.solvers.problem import Problem
 
 Targets: TypeAlias = Literal["classes", "multilabel", "numbers"]
+#: About as many as the automatic solver takes.
+_NEWTON_EPOCHS = 20
 
 
 class Evaluation(NamedTuple):
@@ -40,6 +45,31 @@ def blaming_eval_set() -> Iterator[None]:
         raise ValueError(f"In eval_set: {error}") from error
 
 
+def _merits(xp: Namespace, z: Array, Y: Array, activation: Activation, targets: Targets) -> Array:
+    """Each squared error. Or, in a row that is right, 1 at its class or at all of its labels.
+
+    It can be traced, and so cannot tell which of two equal scores is the first. A tie is NaN.
+    """
+    if targets == "numbers":
+        return (activation.function(xp, z) - Y) ** 2
+    on = xp.where(Y == 1, xp.ones_like(z), 0.0)
+    if targets == "classes":
+        top = xp.where(z >= xp.max(z, axis=1, keepdims=True), xp.ones_like(z), 0.0)
+        return xp.where(xp.sum(top, axis=1, keepdims=True) > 1, math.nan, top * on)
+    right = xp.where(prediction.above(xp, z, threshold=activation.threshold), on, 1 - on)
+    return xp.min(right, axis=1, keepdims=True) * right
+
+
+@functools.cache
+def _with_merits(loss: LossFunction, activation: Activation, targets: Targets) -> Loss:
+    """A loss whose Δ is the merits, so that a kernel gives their sums as the biases' gradient."""
+
+    def both(xp: Namespace, z: Array, Y: Array) -> tuple[Array, Array]:
+        return _merits(xp, z, Y, activation, targets), loss(xp, z, Y)[1]
+
+    return Loss(both)
+
+
 def _tally(
     xp: Namespace,
     block: Block,
@@ -50,18 +80,15 @@ def _tally(
     activation: Activation,
     targets: Targets,
 ) -> tuple[Array, Array]:
-    """Each output's cost, and the weight of the rows that are right or each squared error."""
+    """The sums of the costs and of the merits."""
     z, Y, threshold = scores(xp, block.X, W), block.Y, activation.threshold
     cost = loss(xp, z, Y)[1]
-    if targets == "numbers":
-        merit = (activation.function(xp, z) - Y) ** 2
-    elif targets == "multilabel":
-        right = prediction.above(xp, z, threshold=threshold) == (Y == 1)
-        merit = xp.astype(xp.all(right, axis=1, keepdims=True), z.dtype)
-    else:
+    if targets == "classes":
         true, said = (prediction.class_numbers(xp, a, threshold=threshold) for a in (Y, z))
         merit = xp.astype(true == said, z.dtype)[:, None]
         cost = weighted(cost, xp.take(class_weight, true))
+    else:
+        merit = _merits(xp, z, Y, activation, targets)
     cost, merit = (column_sums(xp, weighted(a, block.weight), xp.float64) for a in (cost, merit))
     return cost, merit
 
@@ -91,23 +118,46 @@ class HeldOut:
                 if linear and choose(data.shape, problem.job([settings], False)).table == "factor":
                     # An epoch on the factor takes no pass over X, so neither may this.
                     data = data.like(factor.reduce_rows(data).data(None))
-        self.data, self._class_weight = data, class_weight.astype(data.dtype)
+            self.data, self._class_weight = data, class_weight.astype(data.dtype)
+            self._kernel = self._fused_kernel(settings)
+
+    def _fused_kernel(self, settings: Settings) -> Kernel | None:
+        """On a CPU, NumPy's loss alone takes longer than a compiled pass."""
+        data, m = self.data, self.data.shape.n_outputs
+        weighs_classes = (self._class_weight != 1).any()
+        if data.shape.platform != "cpu" or weighs_classes or not settings.loss.built_in:
+            return None
+        targets = "multilabel" if self.targets == "classes" and m == 1 else self.targets
+        loss = _with_merits(self._loss, self._activation, targets)
+        n_epochs = (
+            settings.n_iter if settings.eta is not None else min(settings.n_iter, _NEWTON_EPOCHS)
+        )
+        plan = make_plan(data, job := Job(loss, n_epochs=n_epochs, algorithm=settings.algorithm))
+        return None if plan.kernel == "reference" else make_kernel(plan, data, job)
+
+    def _sums(self, W: Host) -> Sums:
+        if self._kernel:
+            costs, gradient = self._kernel.value_and_grad(W[None])
+            if np.isfinite(merits := gradient[0, :, 0]).all():
+                return costs, merits
+        return self.data.reduce(
+            _tally,
+            W,
+            self._class_weight,
+            loss=self._loss,
+            activation=self._activation,
+            targets=self.targets,
+        )
 
     def evaluate(self, W: Host) -> Evaluation:
         with self.data.active():
-            costs, merits = self.data.reduce(
-                _tally,
-                W.astype(self.data.dtype, copy=False),
-                self._class_weight,
-                loss=self._loss,
-                activation=self._activation,
-                targets=self.targets,
-            )
+            costs, merits = self._sums(W.astype(self.data.dtype, copy=False))
             if not math.isfinite(cost := float(costs.sum())):
                 with blaming_eval_set():
                     require_finite(self.data)
             if self.targets != "numbers":
-                return Evaluation(cost, float(merits[0]) / self.total_weight)
+                right = merits.sum() if self.targets == "classes" else merits[0]
+                return Evaluation(cost, float(right) / self.total_weight)
             # As in scikit-learn, a constant target scores 1 or 0.
             unexplained = np.where(self._spreads > 0, merits / self._spreads, merits > 0)
         return Evaluation(cost, 1 - float(unexplained.mean()))

@@ -12,7 +12,7 @@ from adaline_xp.dispatch.choose import SolverName
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import diagnosis
-from adaline_xp.solvers.driver import Monitor, Outcome, Solver, drive
+from adaline_xp.solvers.driver import Monitor, Outcome, Progress, Solver, drive
 from adaline_xp.solvers.first_order import first_order_solver
 from adaline_xp.solvers.newton.least_squares import LeastSquares
 from adaline_xp.solvers.newton.lending import Lender
@@ -51,7 +51,11 @@ def stacking_key(settings: Settings, n_rows: int) -> object | None:
 
 
 def _along_path(
-    prepared: Prepared, runs: Sequence[Settings], starts: Sequence[Start], lender: Lender
+    prepared: Prepared,
+    runs: Sequence[Settings],
+    starts: Sequence[Start],
+    lender: Lender,
+    progress: Progress | None,
 ) -> list[Outcome]:
     """From the strongest penalty to the weakest."""
 
@@ -67,6 +71,8 @@ def _along_path(
         outcomes[at] = fit(at, path)
         if path and outcomes[at].warning:  # Short of the optimum, the start does matter.
             path, outcomes[at] = None, fit(at, None)
+        if progress:
+            progress(len(outcomes))
     return [outcomes[at] for at in range(len(runs))]
 
 
@@ -78,6 +84,7 @@ def train(
     *,
     monitor: Monitor | None = None,
     lender: Lender | None = None,
+    progress: Progress | None = None,
 ) -> list[Outcome]:
     """Train one model for each of `runs`, which share a `stacking_key`.
 
@@ -95,9 +102,9 @@ def train(
         plan = make_plan(data, job)
         if plan.solver == "gradient descent":
             solver = first_order_solver(problem, plan, job, runs, starts)
-            return drive(solver, problem, online, monitor)
+            return drive(solver, problem, online, monitor, progress)
         prepared = Prepared(problem, plan, job, runs[0])
-        if len(runs) > 1 or lender:
-            return _along_path(prepared, runs, starts, lender or Lender())
+        if monitor is None and (len(runs) > 1 or lender):
+            return _along_path(prepared, runs, starts, lender or Lender(), progress)
         solver = _NEWTON[plan.solver](prepared, runs[0], starts[0], None)
-        return drive(solver, problem, online, monitor)
+        return drive(solver, problem, online, monitor, progress)

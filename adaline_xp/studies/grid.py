@@ -1,76 +1,93 @@
-"""Expands a grid into runs, and draws the subsets of rows."""
+"""Expands a grid into its points, each checked before any is trained."""
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Iterable, Mapping
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 
 from adaline_xp import checks, settings
-from adaline_xp._types import Host
-from adaline_xp.data.libraries import to_host
 from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import labels
+from adaline_xp.settings import Settings
 
-_EXTRA_KEYS = ("n_samples", "eta_rel")
+Grid: TypeAlias = dict[str, list[Any]]
+EXTRA_KEYS = ("n_samples", "n_features", "eta_rel")
+MOST_RUNS = 1_000_000
 
 
-class Run(NamedTuple):
-    number: int
-    #: The run's value of each key of the grid.
-    point: dict[str, Any]
+class Point(NamedTuple):
+    """One combination of a grid's values."""
+
+    values: dict[str, Any]
+    #: Where each value stands in its list. Two functions may have one name, but not one place.
+    places: dict[str, int]
+    #: Unfitted. With `eta_rel`, its `eta` is that multiple.
     model: Adaline
 
+    def settings(self) -> Settings:
+        """As far as they are known without y."""
+        return settings.resolve(vars(self.model), is_classifier(self.model), False)
 
-def listed(grid: Mapping[str, Any], estimator: Adaline) -> dict[str, list[Any]]:
+
+def require_few_runs(n_runs: int) -> None:
+    if n_runs > MOST_RUNS:
+        raise ValueError(
+            f"The grid, folds and repeats make {n_runs:,} runs or more, and a sweep takes at most "
+            f"{MOST_RUNS:,}. Use fewer values, or several sweeps."
+        )
+
+
+def listed(grid: Mapping[str, Any], estimator: Adaline) -> Grid:
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map each parameter to a list; got {grid!r}.")
-    known, lists = [*estimator.get_params(), *_EXTRA_KEYS], {}
+    known, lists = [*estimator.get_params(), *EXTRA_KEYS], {}
     for key, values in grid.items():
         checks.choice("A key of grid", key, known)
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        lists[key] = (
-            [v.item() if isinstance(v, np.generic) else v for v in values] if is_list else []
-        )
+        first = itertools.islice(values if is_list else (), MOST_RUNS + 1)
+        lists[key] = [v.item() if isinstance(v, np.generic) else v for v in first]
         if not lists[key]:
             raise ValueError(f"grid[{key!r}] must be a list of at least one value; got {values!r}.")
+        require_few_runs(len(lists[key]))
     if "eta" in grid and "eta_rel" in grid:
         raise ValueError("grid sets the step twice. Give eta or eta_rel, not both.")
     return lists
 
 
-def _run(number: int, point: dict[str, Any], estimator: Adaline, n_rows: int) -> Run:
-    model = clone(estimator).set_params(**{k: v for k, v in point.items() if k not in _EXTRA_KEYS})
-    if "eta_rel" in point:
-        model.eta = checks.number("eta_rel", point["eta_rel"], "a positive number", lambda x: x > 0)
-    if checks.count("n_samples", point.get("n_samples", 1)) > n_rows:
-        raise ValueError(f"n_samples={point['n_samples']} is more than the {n_rows} rows of X.")
-    if checks.choice("backend", model.backend, ("auto", *BACKENDS)) != "auto":
-        load(model.backend).devices()
-    curvature = settings.resolve(vars(model), is_classifier(model), False).loss.curvature
-    if "eta_rel" in point and not curvature:
+def _point(grid: Grid, places: dict[str, int], estimator: Adaline) -> Point:
+    values, model = {key: grid[key][at] for key, at in places.items()}, copy.copy(estimator)
+    model.__dict__.update({key: value for key, value in values.items() if key not in EXTRA_KEYS})
+    if "eta_rel" in values:
+        model.eta = checks.number(
+            "eta_rel", values["eta_rel"], "a positive number", lambda x: x > 0
+        )
+    point = Point(values, places, model)
+    if not point.settings().loss.curvature and "eta_rel" in values:
         raise ValueError(f"eta_rel needs a safe step, and loss={model.loss!r} has none. Use eta.")
-    return Run(number, point, model)
+    return point
 
 
-def expand(grid: Mapping[str, list[Any]], estimator: Adaline, n_rows: int) -> list[Run]:
-    """Every combination, checked before any is trained."""
-    points = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
-    return [_run(number, point, estimator, n_rows) for number, point in enumerate(points)]
+def expand(grid: Grid, estimator: Adaline) -> list[Point]:
+    """`estimator` is unfitted."""
+    places = itertools.product(*(range(len(values)) for values in grid.values()))
+    return [_point(grid, dict(zip(grid, at, strict=True)), estimator) for at in places]
 
 
-def draw_order(estimator: Adaline, y: Any) -> Host:
-    """The order in which rows join the subsets. One row of each class comes first."""
-    seed = estimator.random_state if isinstance(estimator.random_state, Integral) else 0
-    order = np.random.default_rng(seed).permutation(y.shape[0])
-    if not is_classifier(estimator) or y.ndim == 2:
-        return order
-    firsts = np.unique(to_host(labels.encode(y, labels.find_classes(y)))[order], return_index=True)[
-        1
-    ]
-    return np.concatenate([order[firsts], np.delete(order, firsts)])
+def check(grid: Grid, estimator: Adaline, most_rows: int, n_features: int, folds: bool) -> None:
+    """What the grid asks of the data and the machine."""
+    rows = "rows that every fold trains on" if folds else "rows of X"
+    for key, most, what in (
+        ("n_samples", most_rows, rows),
+        ("n_features", n_features, "columns of X"),
+    ):
+        for value in grid.get(key, ()):
+            if checks.count(key, value) > most:
+                raise ValueError(f"{key}={value} is more than the {most} {what}.")
+    for backend in grid.get("backend", [estimator.backend]):
+        if checks.choice("backend", backend, ("auto", *BACKENDS)) != "auto":
+            load(backend).devices()

@@ -1,50 +1,130 @@
-"""What a sweep's file must have in common with a call for the call to resume from it."""
+"""What makes two runs the same, within a study or between a study and its file."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
 
-from sklearn.base import is_classifier
+import numpy as np
 
-from adaline_xp.estimators.base import Adaline
-from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
-from adaline_xp.settings import resolve
-from adaline_xp.studies.grid import Run
-from adaline_xp.studies.journal import digest_settings
+from adaline_xp._types import Array
+from adaline_xp.data.blocks import spans
+from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.studies.design import Run
+from adaline_xp.studies.grid import Point
 
-#: The defaults of release 0.1. Its files leave them out of their hash, as they do today's.
-_FIRST_DEFAULTS = {"penalty": None, "alpha": 1e-4}
-
-
-def _changed(estimator: Adaline) -> dict[str, Any]:
-    """Defaults are left out, so that a release with a new parameter still resumes a study."""
-    defaults = type(estimator)(verbose=estimator.verbose).get_params()  # type: ignore[call-arg]
-    first = (
-        defaults | _FIRST_DEFAULTS | ({"activation": "sigmoid"} if is_classifier(estimator) else {})
-    )
-    return {
-        name: value
-        for name, value in estimator.get_params().items()
-        if repr(value) not in (repr(defaults[name]), repr(first[name]))
-    }
+#: These change no result.
+_IGNORED = ("verbose", "warm_start")
 
 
-def _new_meaning(model: Adaline) -> tuple[Any, ...] | None:
-    """What a run does, if that is not what release 0.1 did with the same hash."""
-    run = resolve(vars(model), is_classifier(model), False)
-    implied = model.penalty == "auto" and run.l2 > 0
-    # Least squares and ridge were solved to the end then too.
-    solved = run.loss is LEAST_SQUARES and not run.l1 and run.default_tol and run.n_iter >= 30
-    if implied or (
-        run.eta is None and run.loss is not PERCEPTRON and not (solved and run.batch_size is None)
-    ):
-        return run.activation_name, run.l1, run.l2, run.chooses_strength
-    return None
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
-def settings_digest(estimator: Adaline, grid: dict[str, list[Any]], runs: Sequence[Run]) -> str:
-    fixed = {name: [value] for name, value in _changed(estimator).items() if name not in grid}
-    meanings = [_new_meaning(run.model) for run in runs]
-    revised = {"meanings": meanings} if any(meanings) else {}
-    return digest_settings(type(estimator).__name__, fixed | grid | revised)
+def digest_arrays(arrays: Iterable[Array]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(tuple(array.shape)).encode())
+        if is_sparse(array):
+            digest.update(digest_arrays([array.data, array.indices, array.indptr]).encode())
+            continue
+        for at in spans(0, array.shape[0], max(1, (1 << 22) // int(np.prod(array.shape[1:])))):
+            block = np.ascontiguousarray(to_host(array[at, ...]))
+            text = block.dtype.kind in "OTU"
+            digest.update(
+                repr(block.tolist()).encode()
+                if text
+                else block.dtype.str.encode() + block.tobytes()
+            )
+    return digest.hexdigest()[:32]
+
+
+def fingerprint(name: str, value: np.random.RandomState | Callable[..., Any]) -> Any:
+    """A function is known by what it returns: its name says little, and its address changes."""
+    if isinstance(value, np.random.RandomState):
+        return [np.asarray(part).tolist() for part in value.get_state()]
+    if name == "schedule":
+        values: Any = [value(t) for t in (*range(1, 200), *(2**k for k in range(8, 32)))]
+    else:
+        z, y = np.random.RandomState(0).normal(size=(2, 200, 3))
+        with np.errstate(all="ignore"):
+            values = value(np, z * np.geomspace(1e-3, 1e3, 200)[:, None], np.abs(y))
+    return np.asarray(values, np.float32).tolist()
+
+
+def _described(name: str, value: Any) -> Any:
+    """A parameter as JSON holds it. Twelve digits are the same in any `logspace`."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if callable(value) or isinstance(value, np.random.RandomState):
+        return digest(fingerprint(name, value))
+    if isinstance(value, Mapping):
+        return sorted([str(key), _described(name, item)] for key, item in value.items())
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return float(f"{float(value):.12g}")
+    return value if isinstance(value, str | bool | None) else repr(value)
+
+
+def described_scoring(scoring: Any, depth: int = 5) -> Any:
+    """A scorer needs a model to run on, so it is known by its code and by what that refers to."""
+    within = functools.partial(described_scoring, depth=depth - 1)
+    if isinstance(scoring, str | bool | int | None) or not depth:
+        return scoring if depth else type(scoring).__name__
+    if isinstance(scoring, float | np.generic):
+        return repr(scoring)
+    if isinstance(scoring, np.ndarray):
+        return digest_arrays([scoring.ravel()])
+    if isinstance(scoring, Mapping):
+        return [[str(key), within(item)] for key, item in scoring.items()]
+    if isinstance(scoring, list | tuple):
+        return list(map(within, scoring))
+    if isinstance(scoring, functools.partial):
+        return within([scoring.func, scoring.args, scoring.keywords])
+    if not inspect.isfunction(scoring):
+        return [type(scoring).__name__, within(getattr(scoring, "__dict__", None))]
+    if (scoring.__module__ or "").startswith("sklearn."):
+        return scoring.__name__
+    code, cells = scoring.__code__, [cell.cell_contents for cell in scoring.__closure__ or ()]
+    parts = [code.co_names, code.co_consts, scoring.__defaults__, cells]
+    return [scoring.__name__, digest([code.co_code.hex(), within(parts)])]
+
+
+def described_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: _described(k, v) for k, v in parameters.items() if k not in _IGNORED}
+
+
+class Identity(NamedTuple):
+    #: The model's parameters, with its class, `eta_rel` and the scoring.
+    settings: dict[str, Any]
+    #: The subsets, the fold, and the seed of the start and the order if the fit uses one.
+    draw: dict[str, Any]
+
+    def key(self) -> str:
+        """Runs with one key give one result."""
+        settings = {name: value for name, value in self.settings.items() if name != "random_state"}
+        return digest([sorted(settings.items()), sorted(self.draw.items())])
+
+
+def _is_random(point: Point) -> bool:
+    run = point.settings()
+    in_batches = run.batch_size is not None and (run.shuffle or not run.activation.starts_at_zero)
+    return run.eta is not None or in_batches
+
+
+def identities(runs: Iterable[Run], scoring: Any) -> Iterable[Identity]:
+    """The runs of a point stand together."""
+    point, described = None, described_scoring(scoring)
+    for run in runs:
+        if run.point is not point:
+            point, random = run.point, _is_random(run.point)
+            step = {"eta": None} if "eta_rel" in point.values else {}
+            own = point.model.get_params(deep=False) | step
+            settings = described_parameters(own | {"eta_rel": point.values.get("eta_rel")})
+            settings |= {"estimator": type(point.model).__name__, "scoring": described}
+        start = [_described("random_state", run.random_state)] if random else None
+        split = run.split and run.split.digest
+        yield Identity(settings, run.draw._asdict() | {"split": split, "start": start})

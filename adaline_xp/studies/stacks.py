@@ -1,126 +1,168 @@
-"""Trains the runs of a sweep: each set of rows is placed once, and like runs share their passes."""
+"""Trains the runs that share their rows, in stacks that share their passes too."""
 
 from __future__ import annotations
 
 import copy
 import functools
-import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Host
 from adaline_xp.data.blocks import spans
-from adaline_xp.data.libraries import is_sparse, library_of, to_host
 from adaline_xp.data.placement import load
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import arrays
 from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import feature_statistics, safe_step
-from adaline_xp.solvers.driver import Outcome
-from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.driver import Outcome, Progress
+from adaline_xp.solvers.factor import Factor
+from adaline_xp.solvers.held_out import HeldOut
+from adaline_xp.solvers.monitor import EpochMonitor
+from adaline_xp.solvers.newton.lending import Lender
 from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import stacking_key, train
-from adaline_xp.studies.grid import Run
+from adaline_xp.studies.design import Run
+from adaline_xp.studies.fold_factors import FoldFactors
+from adaline_xp.studies.rows import Row, cell, labels
+from adaline_xp.studies.scoring import Scoring, mean_loss, scores_of
+from adaline_xp.studies.tables import Table
 
-#: Bounds the memory of a stack, and what a killed study loses.
-_MOST_OUTPUTS = 512
+#: These bound what a killed study loses: the outputs side by side, and the runs along a path.
+_MOST_OUTPUTS, _MOST_IN_TURN = 512, 64
+_MOST_BYTES = 1 << 29
+#: The float64 copies of a model's weights while it trains in a stack, and while it waits its turn.
+_COPIES_IN_STACK, _COPIES_IN_TURN = 16, 3
 
 
-class Study(NamedTuple):
-    X: Array
-    y: Array
-    order: Host | None
-    eval_set: tuple[Array, Array] | None
+class Fitted(NamedTuple):
+    run: Run
+    model: Adaline
+    settings: Settings
+    outcome: Outcome
 
 
 class Finished(NamedTuple):
-    row: dict[str, Any]
+    run: Run
+    row: Row
     model: Adaline
 
 
-def _grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> Iterable[list[Run]]:
+def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
     groups: dict[Hashable, list[Run]] = {}
     for run in runs:
         groups.setdefault(key(run), []).append(run)
-    return groups.values()
+    return list(groups.values())
 
 
-def _take(array: Array, at: Host) -> Array:
-    if library_of(array) == "other":
-        return arrays.beside(to_host(array)[at], array)
-    return array[arrays.beside(at, array) if library_of(array) == "cupy" else at]
+@functools.cache
+def _device(backend: str) -> str:
+    return "cpu" if backend == "array_api_strict" else str(load(backend).devices()[0])
 
 
-def _cell(value: Any) -> Any:
-    """A value as a table and JSON hold it."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else getattr(value, "__name__", repr(value))
+class Stacks:
+    """One set of rows and targets on one backend. `model` is that of any of its runs."""
 
-
-class _Placed:
-    """One set of rows and targets on one backend."""
-
-    def __init__(self, X: Array, y: Array, model: Adaline) -> None:
+    def __init__(
+        self, model: Adaline, rows: Table, held_out: Table | None, transfer_seconds: float
+    ) -> None:
         start, self.template = time.perf_counter(), copy.copy(model)
-        self.problem: Problem = self.template._problem(X, y, None)
-        self.data = data = self.problem.data
-        # A sparse matrix that JAX trains on, and rows that are streamed, remain the host's.
-        self.X, self.y = data.arrays.X, y
-        if library_of(self.X) != "dask" and not is_sparse(self.X):
-            to_host(self.X[-1:, -1:])
-        self.transfer_seconds = time.perf_counter() - start
-        self.eigenvalues: dict[Hashable, float] = {}
+        self.rows, self.held_out = rows, held_out
+        self.problem = self.template._problem(*rows.as_weights())
+        self.data = self.problem.data
+        self.transfer_seconds = transfer_seconds + time.perf_counter() - start
+        self._eigenvalues: dict[Hashable, float] = {}
+        self._factors: Callable[[], list[Factor]] | None = None
 
-    def curvature(self, settings: Settings, whole: bool) -> float:
-        """λ for the batches of a run, or λmax for all rows."""
-        settings, data = settings._replace(batch_size=None) if whole else settings, self.data
+    def use(self, factors: FoldFactors, fold: int | None) -> None:
+        own = functools.cache(functools.partial(factors.without, fold))
+        self.problem = self.problem._replace(factor=own)
+        if fold is not None:
+            self._factors = lambda: [own(), factors.held_out[fold]]
+
+    def _eigenvalue(self, settings: Settings) -> float:
+        """λ for the batches of a run, which for a full batch is λmax."""
+        data = self.data
         key = settings.batch_size, settings.batch_size and settings.shuffle, settings.fit_intercept
-        if key not in self.eigenvalues:
+        if key not in self._eigenvalues:
             with data.active():
                 found = safe_step.batch_eigenvalue(
                     data, settings, None, safe_step.unscaled(data, settings)
                 )
                 feature_statistics.require_in_range(data, np.array(found))
-            self.eigenvalues[key] = found
-        return self.eigenvalues[key]
+            self._eigenvalues[key] = found
+        return self._eigenvalues[key]
 
-    def prepare(self, run: Run) -> Settings:
-        """Give the run's model what the template learnt about y, and its step."""
-        learnt = {k: v for k, v in vars(self.template).items() if k not in vars(run.model)}
-        run.model.__dict__ |= learnt
-        settings = run.model._settings(self.problem)
-        if "eta_rel" in run.point:
-            limit = safe_step.step_limit(
-                self.data, settings, self.problem.total_weight, self.curvature(settings, False)
-            )
-            run.model.eta = run.point["eta_rel"] * limit / (2 * safe_step.MARGIN)
-        return run.model._settings(self.problem)
+    def _model(self, run: Run) -> Adaline:
+        """The run's model, with what the template learnt about y, and its step."""
+        model, own = copy.copy(self.template), run.point.model
+        model.__dict__ |= vars(own) | {"random_state": copy.deepcopy(run.random_state)}
+        if "eta_rel" in run.point.values:
+            settings, total = model._settings(self.problem), self.problem.total_weight
+            limit = safe_step.step_limit(self.data, settings, total, self._eigenvalue(settings))
+            model.eta = run.point.values["eta_rel"] * limit / (2 * safe_step.MARGIN)
+        return model
 
-    def finish(
-        self, run: Run, settings: Settings, outcome: Outcome, study: Study
-    ) -> dict[str, Any]:
-        model, data, scores = run.model, self.data, [None, None]
-        if not outcome.error:
-            model._adopt(outcome, self.problem, outcome.costs)
-            scores = [pair and model.score(*pair) for pair in ((self.X, self.y), study.eval_set)]
-        return {
-            "run": run.number,
-            **run.point,
-            "n_samples": data.shape.n_rows,
-            "status": "diverged" if outcome.error else "warned" if outcome.warning else "ok",
-            "message": str(outcome.error or outcome.warning or ""),
-            "final_cost": None if outcome.error else float(outcome.costs[-1]),
-            "train_score": scores[0],
-            "eval_score": scores[1],
+    def _watched_rows(self, model: Adaline) -> HeldOut | None:
+        assert self.held_out is not None
+        return model._held_out(self.held_out[:3], self.problem, self.rows.weight)
+
+    def fit(
+        self, stack: Sequence[Run], lender: Lender | None = None, progress: Progress | None = None
+    ) -> list[Fitted]:
+        models, monitor = list(map(self._model, stack)), None
+        own = [model._settings(self.problem) for model in models]
+        if own[0].n_iter_no_change:
+            monitor = EpochMonitor(self._watched_rows(models[0]), own[0].n_iter_no_change, None)
+        starts = [Start()] * len(own)
+        outcomes = train(
+            self.problem, own, starts, monitor=monitor, lender=lender, progress=progress
+        )
+        for model, outcome in zip(models, outcomes, strict=True):
+            if not outcome.error:
+                model._adopt(outcome, self.problem, outcome.costs)
+        return list(map(Fitted, stack, models, own, outcomes))
+
+    def _tables(self, first: Fitted, scoring: Scoring) -> list[Table]:
+        """The rows to score: those trained on, and any held out."""
+        solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
+        if self._factors and solved and scoring.quadratic and not first.model._classifies:
+            return [Table(*factor.data(None)) for factor in self._factors()]  # type: ignore[arg-type]
+        return [self.rows, self.held_out] if self.held_out else [self.rows]
+
+    def _scores(self, sound: Sequence[Fitted], scoring: Scoring) -> Iterator[tuple[Row, str]]:
+        tables, models = self._tables(sound[0], scoring), [fitted.model for fitted in sound]
+        sources = {id(table.X): scores_of(models, table.X) for table in tables}
+        for _, model, settings, _ in sound:
+            whole, failures = {key: next(Z) for key, Z in sources.items()}, ""
+            found: Row = {}
+            for part, table in zip(("train", "eval"), tables, strict=False):
+                z: Host = whole[id(table.X)][slice(None) if table.at is None else table.at]
+                scores, failure = scoring.of(model, z, table)
+                found, failures = found | scoring.columns(part, scores), failures or failure
+                if part == "eval":
+                    found["eval_loss"] = mean_loss(model, settings.loss, z, table)
+            yield found, failures
+
+    def _row(self, fitted: Fitted, scores: Row, failure: str) -> Row:
+        (run, _, settings, outcome), data = fitted, self.data
+        message = " ".join(str(m) for m in (outcome.error or outcome.warning, failure) if m)
+        cost = None if outcome.error else float(outcome.costs[-1])
+        # The automatic solver has no use for λmax, which would take as many passes as a fold.
+        skips = run.split is not None and settings.eta is None
+        return labels(run) | {
+            "n_samples": len(self.rows.y),
+            "status": "diverged" if outcome.error else "warned" if message else "ok",
+            "message": message,
+            "final_cost": cost,
+            "train_loss": cost and cost / self.problem.total_weight,
+            **scores,
             "epochs": len(outcome.costs),
             "eta_": outcome.solution.eta,
-            "lambda_max": self.curvature(settings, True),
+            "lambda_max": None if skips else self._eigenvalue(settings._replace(batch_size=None)),
             "backend_": data.backend,
             "algorithm_": outcome.solution.algorithm,
             "dtype": data.dtype.name,
@@ -129,55 +171,38 @@ class _Placed:
             "transfer_seconds": self.transfer_seconds,
         }
 
-    def _train_stack(self, stack: list[Run], own: list[Settings], study: Study) -> list[Finished]:
+    def _finish(
+        self, stack: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
+    ) -> list[Finished]:
         with clock.compile_spans() as compiled:
             start = time.perf_counter()
-            outcomes = train(self.problem, own, [Start()] * len(stack))
+            fits = self.fit(stack, lender, progress)
         seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
         times = {"compile_seconds": compiling, "run_seconds": seconds - compiling}
+        scores = self._scores([fitted for fitted in fits if not fitted.outcome.error], scoring)
+        empty = {"eval_loss": None} | scoring.columns("train", {}) | scoring.columns("eval", {})
         finished = []
-        for run, settings, outcome in zip(stack, own, outcomes, strict=True):
-            row = self.finish(run, settings, outcome, study) | times | {"shared_by": len(stack)}
-            row = {key: _cell(value) for key, value in row.items()}
-            row["costs"] = list(map(_cell, outcome.costs.tolist()))
-            finished.append(Finished(row, run.model))
+        for fitted in fits:
+            found, failure = ({}, "") if fitted.outcome.error else next(scores)
+            row = self._row(fitted, empty | found, failure) | times | {"shared_by": len(stack)}
+            row = {key: cell(value) for key, value in row.items()}
+            row["costs"] = list(map(cell, fitted.outcome.costs.tolist()))
+            finished.append(Finished(fitted.run, row, fitted.model))
         return finished
 
-    def train(self, runs: list[Run], study: Study) -> Iterator[list[Finished]]:
-        settings = {run.number: self.prepare(run) for run in runs}
-        keys = {
-            number: stacking_key(own, self.data.shape.n_rows) for number, own in settings.items()
-        }
-        size = max(1, _MOST_OUTPUTS // self.data.coding.n_outputs)
-        for alike in _grouped(runs, lambda run: keys[run.number] or run.number):
-            for stack in (alike[at] for at in spans(0, len(alike), size)):
-                yield self._train_stack(stack, [settings[run.number] for run in stack], study)
+    def _stack_size(self, settings: Settings) -> int:
+        shape = self.data.shape
+        in_turn = settings.eta is None and settings.rows_per_batch(shape.n_rows) == shape.n_rows
+        copies = _COPIES_IN_TURN if in_turn else _COPIES_IN_STACK
+        fitting = _MOST_BYTES // (8 * copies * shape.n_outputs * (1 + shape.n_features))
+        return max(1, min(fitting, _MOST_IN_TURN if in_turn else _MOST_OUTPUTS // shape.n_outputs))
 
-
-@functools.cache
-def _device(backend: str) -> str:
-    return "cpu" if backend == "array_api_strict" else str(load(backend).devices()[0])
-
-
-def train_all(runs: list[Run], study: Study) -> Iterator[list[Finished]]:
-    """The runs of each stack, as it finishes."""
-    for on_backend in _grouped(runs, lambda run: run.model.backend):
-        whole = _Placed(study.X, study.y, on_backend[0].model)
-        for alike in _grouped(on_backend, _rows_key):
-            X, y = whole.X, study.y
-            if study.order is not None and (n_samples := alike[0].point["n_samples"]) < X.shape[0]:
-                at = np.sort(study.order[:n_samples])
-                X, y = _take(X, at), _take(y, at)
-            same = X is whole.X and _rows_key(alike[0])[1:] == _rows_key(on_backend[0])[1:]
-            placed = whole if same else _Placed(X, y, alike[0].model)
-            placed.transfer_seconds += 0 if same else whole.transfer_seconds
-            yield from placed.train(alike, study)
-
-
-def _rows_key(run: Run) -> tuple[Any, ...]:
-    """What the rows, their targets and their weights depend on."""
-    return (
-        run.point.get("n_samples"),
-        run.model.activation,
-        repr(getattr(run.model, "class_weight", None)),
-    )
+    def train(
+        self, runs: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
+    ) -> Iterator[list[Finished]]:
+        own = {run.number: self._model(run)._settings(self.problem) for run in runs}
+        n_rows = self.data.shape.n_rows
+        for alike in grouped(runs, lambda run: stacking_key(own[run.number], n_rows) or run.number):
+            alike.sort(key=lambda run: -own[run.number].alpha)  # Neighbours share a path.
+            for at in spans(0, len(alike), self._stack_size(own[alike[0].number])):
+                yield self._finish(alike[at], scoring, lender, progress)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
+from adaline_xp._types import Array
+from adaline_xp.data.libraries import to_host
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton.base import Iterate, Newton
 from adaline_xp.solvers.newton.line_search import Step
@@ -14,21 +17,30 @@ class LeastSquares(Newton):
     """The first step lands on the answer. Any later one takes out its rounding error."""
 
     def init(self) -> Iterate:
-        prepared, run = self.prepared, self.runs[0]
-        quick = prepared.ridge_whitener(run) if run.l2 and prepared.scaling.scale.any() else None
-        self._whitener = self.objective.array(prepared.whitener(run) if quick is None else quick)
+        run = self.runs[0]
+        self._cholesky = self.prepared.ridge_solver(run)
         # Always taken: a signal may be far smaller than the residual, and so may Cholesky's error.
-        self._least_steps = 1 if quick is None else 2
+        self._least_steps = 2 if self._cholesky and run.n_iter > 2 else 1
         return Iterate(self.first_point())
 
+    @functools.cached_property
+    def _whitener(self) -> Array:
+        return self.objective.array(self.prepared.whitener(self.runs[0]))
+
+    def _newton_step(self, G: Array) -> Step:
+        if self._cholesky:
+            direction = self.objective.array(self._cholesky(to_host(G)))
+            slope = dot(self.xp, G, direction)
+        else:
+            white = self._whitener.T @ G
+            direction, slope = self._whitener @ white, dot(self.xp, white, white)
+        return Step(direction, slope, slope / 2)
+
     def step(self, state: Iterate, most_epochs: int) -> tuple[Iterate, Report]:
-        point = state.point
-        white = self._whitener.T @ point.gradient
-        slope = dot(self.xp, white, white)
+        point, step = state.point, self._newton_step(state.point.gradient)
         last = state.predictions[-1] if state.predictions else math.inf
-        gains = self.allowed_gap(point) < slope / 2 < last / 4
-        if state.iteration >= min(self._least_steps, max(1, self.runs[0].n_iter - 1)) and not gains:
+        gains = self.allowed_gap(point) < step.predicted < last / 4
+        if state.iteration >= self._least_steps and not gains:
             return state, self.report(point, converged=True)
-        step = Step(self._whitener @ white, slope, slope / 2)
         state.advance(self.objective.at(point.theta - step.direction), step)
         return state, self.report(point)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
@@ -124,18 +125,27 @@ class Prepared:
         A = (np.column_stack([np.ones(len(X)), X]) * scale)[:, scale > 0]
         return np.asarray(A.T @ A / len(A))
 
-    def ridge_whitener(self, run: Settings) -> Host | None:
-        """A `whitener` by Cholesky, in a tenth of the time, if the Hessian is well conditioned."""
-        moves, gram = self.scaling.scale > 0, self._gram
-        H = gram + np.diag(self._strengths(run)[0][moves])
-        norms = np.sqrt(np.diag(H))
-        R, failed = scipy.linalg.lapack.dpotrf(H / norms / norms[:, None])
-        inverse = R if failed else scipy.linalg.lapack.dtrtri(R)[0]
-        if failed or not len(H) * np.vdot(inverse, inverse) < _MOST_CONDITION:
+    def ridge_solver(self, run: Settings) -> Callable[[Host], Host] | None:
+        """Multiplies by the inverse Hessian, if that is safe to do by Cholesky and not the SVD."""
+        moves, lapack = self.scaling.scale > 0, scipy.linalg.lapack
+        if not (run.l2 and moves.any()):
             return None
-        T = np.zeros((len(moves), len(H)))
-        T[moves] = inverse / norms[:, None]
-        return T
+        diagonal = np.diag(self._gram) + self._strengths(run)[0][moves]
+        factors = diagonal[:, None] ** -0.5
+        H = self._gram * factors
+        H *= factors.T
+        np.fill_diagonal(H, 1)
+        R, failed = lapack.dpotrf(H.T, clean=False, overwrite_a=True)
+        # No norm of a matrix of correlations exceeds its order.
+        if failed or not lapack.dpocon(R, len(H))[0] * _MOST_CONDITION > 1:
+            return None
+
+        def solve(G: Host) -> Host:
+            step = np.zeros(G.shape)
+            step[moves] = factors * lapack.dpotrs(R, factors * G[moves])[0]
+            return step
+
+        return solve
 
     def whitener(self, run: Settings) -> Host:
         """T such that T Tᵀ is the pseudo-inverse of the Hessian of least squares."""

@@ -1,15 +1,9 @@
-"""Pictures of models and studies. Each function draws on `ax`, or on new axes, and returns them.
-
-They need matplotlib, which the `plot` extra installs.
-"""
+"""Pictures of a fitted model, and of the activations."""
 
 from __future__ import annotations
 
-import math
-import statistics
 import warnings
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,37 +17,12 @@ from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.inputs import arrays, labels
 from adaline_xp.kernels.protocol import Job
+from adaline_xp.plot.axes import axes_or_new, finish
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import scores
 from adaline_xp.solvers.start import Start, cold_start
 
 _POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
-
-
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
-
-
-def _text(value: Any) -> str:
-    """A user's label, which matplotlib must not read as mathematics."""
-    return (f"{value:g}" if isinstance(value, float) else str(value)).replace("$", r"\$")
-
-
-def _finish(
-    ax: Any, x: Any, y: Any, legend: Sequence[tuple[Any, Any]] = (), title: Any = None
-) -> Any:
-    ax.set(xlabel=_text(x), ylabel=_text(y))
-    if legend:
-        box = ax.legend(
-            [handle for handle, _ in legend], ["-"] * len(legend), title=title and _text(title)
-        )
-        for text, (_, name) in zip(box.get_texts(), legend, strict=True):
-            text.set_text(_text(name))  # `legend` itself would drop a name that starts with "_".
-    return ax
 
 
 def _features(model: Any, X: Any, wanted: int) -> tuple[Host, list[str]]:
@@ -72,22 +41,6 @@ def _around(values: Host, margin: float, count: int) -> Host:
     return np.linspace(values.min() - room, values.max() + room, count)
 
 
-def cost_curves(models: Any, ax: Any = None) -> Any:
-    """`cost_` by epoch, for a fitted model, a list of them, or a dict from names to them."""
-    if not isinstance(models, Mapping | Sequence):
-        models = [models]
-    named = models.items() if isinstance(models, Mapping) else [(f"eta={m.eta}", m) for m in models]
-    ax, legend = _axes(ax), []
-    for name, model in named:
-        check_is_fitted(model)
-        legend.append((ax.plot(np.arange(1, len(model.cost_) + 1), model.cost_)[0], name))
-    if _spans_decades(
-        [cost for line, _ in legend for cost in np.quantile(line.get_ydata(), [0, 1])]
-    ):
-        ax.set_yscale("log")
-    return _finish(ax, "epoch", "cost", legend)
-
-
 def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """Where a classifier of two features predicts each class, and where each output says yes."""
     from matplotlib.colors import ListedColormap
@@ -96,7 +49,7 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     y = to_host(labels.as_labels(y))
     if not is_classifier(model) or y.shape != (len(X),):
         raise ValueError("decision_regions needs a classifier, and one label for each row of X.")
-    ax, threshold = _axes(ax), model._activation().threshold
+    ax, threshold = axes_or_new(ax), model._activation().threshold
     mesh = np.meshgrid(_around(X[:, 0], 0.08, 500), _around(X[:, 1], 0.08, 500))
     z = scores(np, np.stack(mesh, axis=-1).reshape(-1, 2), model._weights())
     colours = [f"C{at}" for at in range(len(model.classes_))]
@@ -113,12 +66,12 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         (ax.scatter(*X[y == label].T, color=colour, **_POINTS), label)
         for label, colour in zip(model.classes_, colours, strict=True)
     ]
-    return _finish(ax, names[0], names[1], legend)
+    return finish(ax, names[0], names[1], legend)
 
 
 def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """The data and the fitted curve or, with several features, the predictions against y."""
-    ax, y = _axes(ax), to_host(arrays.numeric(y, "y"))
+    ax, y = axes_or_new(ax), to_host(arrays.numeric(y, "y"))
     predicted = to_host(model.predict(X)).reshape(y.shape)
     if model.n_features_in_ > 1:
         for target, guess in zip(
@@ -126,14 +79,14 @@ def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         ):
             ax.scatter(target, guess, **_POINTS)
         ax.axline((y.mean(), y.mean()), slope=1, color="0.4", linewidth=1)
-        return _finish(ax, "target", "prediction")
+        return finish(ax, "target", "prediction")
     X, names = _features(model, X, 1)
     line = _around(X, 0.05, 200)[:, None]
     curves = model._activation().function(np, scores(np, line, model._weights()))
     for at, target in enumerate(y.reshape(len(y), -1).T):
         ax.scatter(X, target, color=f"C{at}", **_POINTS)
         ax.plot(line, curves[:, at], color=f"C{at}")
-    return _finish(ax, names[0], "target")
+    return finish(ax, names[0], "target")
 
 
 def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> Any:
@@ -160,7 +113,7 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
             path.append(
                 walker.set_params(n_iter=n_iter).fit(matrix, y, **start)._weights()[0, free]
             )
-    ax, steps = _axes(ax), np.array(path)
+    ax, steps = axes_or_new(ax), np.array(path)
     mesh = np.meshgrid(*(_around(along, 0.4, 60) for along in steps.T))
     W = np.zeros((mesh[0].size, 1, free.stop))
     W[:, 0, free] = np.stack(mesh, axis=-1).reshape(-1, 2)
@@ -175,14 +128,14 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     ax.plot(*steps.T, ".-", color="C1")
     ax.plot(*steps[-1], "*", color="C3", markersize=12)
     across, up = ["intercept", *(f"weight of {name}" for name in names)][free]
-    return _finish(ax, across, up)
+    return finish(ax, across, up)
 
 
 def activations(
     names: Sequence[str] = ("linear", "sigmoid", "tanh", "relu"), ax: Any = None
 ) -> Any:
     """Each activation, and its slope as a dashed line. A lone softmax output is a sigmoid."""
-    ax, z, legend = _axes(ax), np.linspace(-4, 4, 801)[:, None], []
+    ax, z, legend = axes_or_new(ax), np.linspace(-4, 4, 801)[:, None], []
     for name in [names] if isinstance(names, str) else names:
         activation = losses.ACTIVATIONS[choice("activation", name, losses.ACTIVATIONS)]
         activation = losses.ACTIVATIONS[activation.independent or name]
@@ -198,67 +151,4 @@ def activations(
         )
         legend.append((line, name))
     ax.set_ylim(-1.5, 2)
-    return _finish(ax, "z", "f(z) and, dashed, f′(z)", legend)
-
-
-def _spans_decades(values: Sequence[Any]) -> bool:
-    return (
-        all(isinstance(v, Real) and float(v) > 0 for v in values)
-        and bool(values)
-        and max(values) >= 20 * min(values)
-    )
-
-
-def table(
-    rows: Sequence[Mapping[str, Any]], x: str, y: str, hue: str | None = None, ax: Any = None
-) -> Any:
-    """Column `y` of some rows against column `x`, with a line for each value of `hue`.
-
-    A line joins the means of the rows that share an x. A row with no y, such as a run that
-    diverged, is a cross above the axes. An axis that spans decades is logarithmic.
-    """
-    for name, column in (("x", x), ("y", y), ("hue", hue or x)):
-        choice(name, column, list(rows[0]))
-    ax = _axes(ax)
-    legend: list[tuple[Any, Any]] = []
-    numeric = all(isinstance(row[x], Real) and not isinstance(row[x], bool) for row in rows)
-    crossed: set[Any] = set()
-    groups: dict[Any, dict[Any, list[Any]]] = {}
-    for row in sorted(rows, key=lambda row: row[x]) if numeric else rows:
-        groups.setdefault(hue and row[hue], {}).setdefault(
-            row[x] if numeric else _text(row[x]), []
-        ).append(row[y])
-    for name, points in groups.items():
-        known = {at: [v for v in values if v is not None] for at, values in points.items()}
-        (line,) = ax.plot(
-            list(known),
-            [statistics.fmean(v) if v else math.nan for v in known.values()],
-            "o-",
-            markersize=4,
-        )
-        for at, values in known.items():
-            if len(values) > 1:
-                ax.plot([at] * len(values), values, ".", color=line.get_color(), alpha=0.4)
-            if len(values) < len(points[at]):
-                height = 1.03 + 0.03 * len(crossed - {name})
-                crossed.add(name)
-                ax.plot(
-                    [at],
-                    [height],
-                    "x",
-                    color=line.get_color(),
-                    transform=ax.get_xaxis_transform(),
-                    clip_on=False,
-                )
-        legend.append((line, name))
-    if crossed:
-        ax.set_title(
-            f"× marks runs with no {_text(y)}",
-            fontsize="small",
-            loc="right",
-            y=1.02 + 0.03 * len(crossed),
-        )
-    for column, set_scale in ((x, ax.set_xscale), (y, ax.set_yscale)):
-        if _spans_decades([row[column] for row in rows if row[column] is not None]):
-            set_scale("log")
-    return _finish(ax, x, y, legend if hue else (), hue)
+    return finish(ax, "z", "f(z) and, dashed, f′(z)", legend)
