@@ -17,7 +17,7 @@ PRINTED = {
     "line": "0.4746 x + 0.3252",
     "noise": "the noise fell by 2",
     "probe": "best: 9",
-    "study": "{'ok': 15, 'diverged': 5}",
+    "study": "exponent 0.",
 }
 
 
@@ -82,5 +82,14 @@ def test_links_lead_somewhere():
 
 
 def test_the_reference_names_every_parameter():
-    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    reference = "".join(
+        (ROOT / "docs" / name).read_text("utf-8") for name in ("reference.md", "studies.md")
+    )
     assert [name for name in AdalineClassifier().get_params() if f"`{name}" not in reference] == []
+
+
+def test_the_page_on_studies_names_every_argument_and_column():
+    page = (ROOT / "docs" / "studies.md").read_text("utf-8")
+    result = sweep(AdalineRegressor(), [[0], [1], [2], [3]], [0, 1, 2, 4], {}, cv=2, repeats=1)
+    names = [*list(inspect.signature(sweep).parameters)[3:], *result.rows[0]]
+    assert [name for name in names if f"`{name}" not in page] == []

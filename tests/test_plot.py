@@ -80,6 +80,51 @@ def test_a_sweep_marks_the_runs_that_diverged(ax):
     assert legend_of(result.plot(x="eta", hue="penalty", ax=ax)) == ["None", "l1"]
     assert_allclose(
         ax.lines[0].get_ydata(),
-        [result.rows[2]["final_cost"], result.rows[0]["final_cost"], np.nan],
+        [result.rows[2]["final_cost"] / 60, result.rows[0]["final_cost"] / 60, np.nan],
     )
     assert (ax.get_xscale(), ax.lines[1].get_marker()) == ("log", "x")
+
+
+def test_cost_curves_draw_held_out_rows_to_the_same_scale(ax):
+    model = AdalineClassifier(eta=0.01, n_iter=5).fit(
+        np.tile(X, (2, 1)), np.tile(y, 2), eval_set=(X, y)
+    )
+    assert legend_of(plot.cost_curves(model, ax=ax)) == ["eta=0.01", "eta=0.01, eval_set × 2"]
+    assert_allclose(ax.lines[1].get_ydata()[:-1], ax.lines[0].get_ydata()[1:])
+
+
+def test_cost_curves_of_a_sweep(ax):
+    result = sweep(AdalineClassifier(activation="linear", n_iter=9), X, y, {"eta": [1e-3, 9]})
+    assert legend_of(plot.cost_curves(result.costs, ax=ax)) == ["run 0", "run 1"]
+    assert_array_equal(ax.lines[1].get_ydata(), result.costs[1])
+
+
+@pytest.fixture(scope="module")
+def study():
+    grid = {"n_samples": [6, 12, 24, 48], "alpha": [0.01, 0.1], "random_state": [1, 2, 3]}
+    return sweep(AdalineClassifier(), X, y, grid, eval_set=clouds(300, 2, 3))
+
+
+def test_a_plot_averages_only_over_seeds_and_says_so(ax, study):
+    assert legend_of(study.plot("n_samples", ax=ax)) == ["alpha=0.01", "alpha=0.1"]
+    assert ax.get_title("right") == "mean ± standard error over 3 values of random_state"
+    summary = study.summary().query("alpha == 0.1")
+    assert_allclose(ax.lines[1].get_ydata(), summary.eval_score_mean)
+    band = ax.collections[2].get_paths()[0].vertices
+    assert_allclose(np.ptp(band[band[:, 0] == 12, 1]), 2 * summary.eval_score_se.iloc[1])
+    ax.clear()
+    assert len(legend_of(study.plot("n_samples", hue="random_state", ax=ax))) == 6
+    assert (ax.get_title("right"), list(ax.collections)) == ("", [])
+
+
+def test_a_plot_with_its_power_law(ax, study):
+    options = {"where": {"alpha": 0.01}, "floor": 0}
+    law = study.power_law(**options)
+    assert legend_of(study.plot("n_samples", ax=ax, power_law=True, **options)) == [str(law)]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    assert_allclose(ax.lines[1].get_ydata(), law(ax.lines[1].get_xdata()))
+
+
+def test_a_table_says_that_it_averages(ax):
+    plot.table([{"a": "$x", "b": 1}, {"a": "$x", "b": 3}], "a", "b", ax=ax)
+    assert (ax.lines[0].get_ydata(), "mean" in ax.get_title("right")) == ([2], True)

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.reference import assert_same_costs, clouds, huber, lines
 
 X, y = clouds(200, 5, 3)
 MODEL = AdalineClassifier(activation="linear", n_iter=6)
+FILES = Path(__file__).parent / "files"
 GRID = {"n_samples": [50, 200], "eta": [1e-3, 2e-3, 9.0]}
 
 
@@ -38,7 +40,7 @@ def assert_equals_separate_fits(result, model, grid, X, y):
         ({"batch_size": 9, "penalty": "elasticnet"}, {"eta": [0.01, 0.02], "alpha": [0, 0.1]}, 4),
         ({"batch_size": 9, "eta": 0.01}, {"random_state": [0, 1]}, 1),
         ({"eta": 1e-3}, {"activation": ["tanh", "sigmoid"], "n_samples": [7, 100]}, 1),
-        ({"tol": 0.2, "n_iter": 200, "penalty": "l2"}, {"alpha": [0.01, 1.0]}, 2),
+        ({"tol": 0.2, "n_iter": 200, "activation": "tanh"}, {"alpha": [0.01, 1.0]}, 2),
     ],
     ids=str,
 )
@@ -128,8 +130,100 @@ def test_a_killed_study_resumes(tmp_path, monkeypatch, kept, trained):
     assert_allclose(resumed.best_estimator_.coef_, whole.best_estimator_.coef_, atol=1e-14)
 
 
+def measured(result):
+    return {row["run_seconds"] for row in result.rows}
+
+
+def test_a_study_grows(tmp_path):
+    call = {"cv": 2, "out": (path := tmp_path / "study.jsonl")}
+    small = sweep(MODEL, X, y, {"eta": np.logspace(-4, -3, 3), "n_samples": [50]}, **call)
+    grid = {"n_samples": [20, 50], "n_iter": [3, 6], "eta": np.logspace(-5, -3, 5)}
+    grown = sweep(MODEL, X, y, grid, repeats=2, **call)
+    assert len(path.read_text().splitlines()) == len(grown.rows) == 80
+    assert measured(small) < measured(grown)
+    columns = ["n_samples", "n_iter", "eta", "repeat", "fold", "eval_loss"]
+    fresh = sweep(MODEL, X, y, grid, repeats=2, cv=2)
+    assert_allclose(grown.to_frame()[columns], fresh.to_frame()[columns], rtol=1e-9)
+    assert measured(sweep(MODEL, X, y, {"eta": [1e-3], "n_samples": [20]}, **call)) < measured(
+        grown
+    )
+
+
+def test_a_scorer_is_known_by_its_code(tmp_path):
+    def scaled(factor):
+        return lambda model, X, y: factor * model.score(X, y)
+
+    call = {"grid": {"eta": [1e-3]}, "out": tmp_path / "study.jsonl"}
+    first, again = (sweep(MODEL, X, y, scoring=scaled(2), **call) for _ in range(2))
+    assert measured(first) == measured(again)
+    with pytest.raises(ValueError, match="other settings: scoring"):
+        sweep(MODEL, X, y, scoring=scaled(3), **call)
+
+
+def test_the_second_of_two_sweeps_on_one_file_is_refused(tmp_path):
+    call, tries = {"grid": {"eta": [1e-3]}, "out": tmp_path / "study.jsonl"}, []
+
+    def meanwhile(model, rows, labels):
+        with pytest.raises(ValueError, match="Another sweep is writing") as refusal:
+            sweep(MODEL, X, y, **call)
+        tries.append(refusal)
+        return 0.0
+
+    sweep(MODEL, X, y, scoring=meanwhile, **call)
+    assert len(tries) == len(call["out"].read_text().splitlines()) == 1
+
+
+def test_stacks_are_sized_by_their_bytes(monkeypatch):
+    monkeypatch.setattr(stacks, "_MOST_BYTES", 1 << 24)
+    data = scipy.sparse.random_array((200, 1 << 14), density=1e-3, format="csr", rng=0)
+    tracemalloc.start()
+    grid, model = {"alpha": np.logspace(-4, 0, 50)}, clone(MODEL).set_params(eta=1e-3, n_iter=1)
+    sweep(model.set_params(algorithm="plain"), data, y, grid)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 24  # The 50 models alone are larger.
+
+
+def test_a_long_sweep_shows_its_progress(monkeypatch, capsys):
+    sweep(MODEL, X, y, GRID)
+    assert not capsys.readouterr().err
+    for name in ("_BAR_DELAY", "_LOG_INTERVAL"):
+        monkeypatch.setattr(f"adaline_xp.studies.sweep.{name}", 0)
+    sweep(AdalineClassifier(), X, y, {"alpha": [0.1, 1, 10]})
+    assert "2/3 runs" in capsys.readouterr().err
+
+
+def test_a_file_of_format_1_grows(tmp_path):
+    path = shutil.copy(FILES / "sweep-1.jsonl", tmp_path)
+    call = AdalineRegressor(n_iter=3), np.arange(24.0).reshape(8, 3) % 5, np.arange(8.0)
+    old = json.loads(Path(path).read_text().splitlines()[0])
+    for rates, repeats in (([0.002, 0.003, 0.001], None), ([0.004, 0.003, 0.001], 2)):
+        row = sweep(*call, {"eta": rates}, repeats=repeats, out=path).rows[2 * (repeats or 1)]
+        assert row["run_seconds"] == old["run_seconds"]
+        assert row["train_loss"] == old["final_cost"] / 8
+    assert len(Path(path).read_text().splitlines()) == 2 + 1 + 4
+
+
+def test_seeds_of_format_1_that_shared_a_subset_are_drawn_again(tmp_path):
+    path = shutil.copy(FILES / "sweep-1-seeds.jsonl", tmp_path)
+    data, grid = np.arange(24.0).reshape(8, 3) % 5, {"n_samples": [5, 8], "random_state": [1, 2, 3]}
+    old = [json.loads(line) for line in Path(path).read_text().splitlines()]
+    assert len({row["train_score"] for row in old[:3]}) == 1
+    result = sweep(AdalineRegressor(), data, np.arange(8.0) ** 2, grid, out=path)
+    assert len({row["train_score"] for row in result.rows[:3]}) == 3
+    assert result.rows[3]["run_seconds"] == old[3]["run_seconds"]
+    assert list(result.summary().runs) == [3, 1]
+
+
+def test_a_file_of_format_2_resumes(tmp_path):
+    path = shutil.copy(FILES / "sweep-2.jsonl", tmp_path)
+    data, grid = np.arange(24.0).reshape(8, 3) % 5, {"n_samples": [3], "alpha": [0.5]}
+    sweep(AdalineRegressor(), data, np.arange(8.0), grid, cv=2, repeats=2, scoring="r2", out=path)
+    assert Path(path).read_text() == (FILES / "sweep-2.jsonl").read_text()
+
+
 def test_a_file_of_format_1_resumes(tmp_path, monkeypatch):
-    path = shutil.copy(Path(__file__).parent / "files" / "sweep-1.jsonl", tmp_path)
+    path = shutil.copy(FILES / "sweep-1.jsonl", tmp_path)
     data = np.arange(24.0).reshape(8, 3) % 5
     result = sweep(
         AdalineRegressor(n_iter=3), data, np.arange(8.0), {"eta": [0.001, 0.002]}, out=path
@@ -156,7 +250,7 @@ def test_a_file_of_format_1_resumes(tmp_path, monkeypatch):
 )
 def test_rows_of_release_0_1_resume_only_if_they_mean_the_same(tmp_path, model, grid, resumes):
     """That release wrote these rows for the same calls."""
-    rows = json.loads((Path(__file__).parent / "files" / "sweep-1-calls.json").read_text())
+    rows = json.loads((FILES / "sweep-1-calls.json").read_text())
     (path := tmp_path / "study.jsonl").write_text(
         before := rows[f"{type(model).__name__} {model.penalty or 'auto'} {list(grid)}"]
     )
@@ -172,7 +266,8 @@ def test_rows_of_release_0_1_resume_only_if_they_mean_the_same(tmp_path, model, 
         ({"X": X + np.eye(200, 5) * 1e-9}, "other data"),
         ({"y": y[::-1]}, "other data"),
         ({"eval_set": (X, y)}, "other data"),
-        ({"grid": {"eta": [1e-3]}}, "other settings"),
+        ({"sample_weight": np.arange(200)}, "other data"),
+        ({"scoring": "f1_macro"}, "scoring was None, and is 'f1_macro'"),
         ({"estimator": clone(MODEL).set_params(schedule=lambda t: 1 / t**2)}, "other settings"),
     ],
 )
@@ -202,6 +297,9 @@ def test_another_file_is_left_alone(tmp_path, text):
         ({"eta": [0.1, -1]}, "eta must be"),
         ({"eta": [0.1], "eta_rel": [1]}, "not both"),
         ({"n_samples": [201]}, "more than the 200"),
+        ({"n_features": [6]}, "more than the 5 columns"),
+        (dict.fromkeys(["eta", "alpha", "n_iter", "power_t"], range(1, 101)), "at most 1,000,000"),
+        ({"random_state": range(10**12)}, "at most 1,000,000"),
         ({"eta_rel": [1], "loss": ["perceptron"]}, "safe step"),
     ],
 )

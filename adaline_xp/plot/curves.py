@@ -36,10 +36,19 @@ def _are_numbers(values: Iterable[Any]) -> bool:
     return all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
 
 
-def _suit_a_log(values: Any, least_ratio: float = 20) -> bool:
+def _log_if_it_suits(ax: Any, axis: str, values: Any, least_ratio: float = 20) -> None:
     known = np.asarray(values, float)
     known = known[np.isfinite(known)]
-    return bool(known.size and known.min() > 0 and known.max() / least_ratio >= known.min())
+    if not (known.size and known.min() > 0 and known.max() / least_ratio >= known.min()):
+        return
+    from matplotlib import ticker
+
+    ax.set(**{f"{axis}scale": "log"})
+    if known.max() / 100 < known.min():  # matplotlib's labels between the decades would collide.
+        own = getattr(ax, f"{axis}axis")
+        own.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        own.set_major_formatter("{x:g}")
+        own.set_minor_formatter(ticker.NullFormatter())
 
 
 def _costs(item: Any) -> tuple[Host, Host | None]:
@@ -71,8 +80,7 @@ def cost_curves(models: Any, ax: Any = None) -> Any:
             (dashed,) = ax.plot(epochs, scaled, "--", color=line.get_color())
             scale = "" if trained == tested else f" × {trained / tested:.3g}"
             legend.append((dashed, f"{name}, eval_set{scale}"))
-    if legend and _suit_a_log(np.concatenate([line.get_ydata() for line, _ in legend])):
-        ax.set_yscale("log")
+    _log_if_it_suits(ax, "y", np.concatenate([[], *(line.get_ydata() for line, _ in legend)]))
     return finish(ax, "epoch", "cost", legend if len(legend) <= _MOST_NAMES else ())
 
 
@@ -104,10 +112,9 @@ def draw_curves(
     if notes := [note for note in (caption, crossed and f"× marks runs with no {y}") if note]:
         ax.set_title(text("; ".join(notes)), fontsize="small", loc="right", y=1 + 0.035 * crossed)
     least_ratio = 1 if any(curve.fit for curve in curves) else 20
-    if numeric and _suit_a_log([at for curve in curves for at in curve.x], least_ratio):
-        ax.set_xscale("log")
-    if _suit_a_log([mean for curve in curves for mean in curve.y], least_ratio):
-        ax.set_yscale("log")
+    if numeric:
+        _log_if_it_suits(ax, "x", [at for curve in curves for at in curve.x], least_ratio)
+    _log_if_it_suits(ax, "y", [mean for curve in curves for mean in curve.y], least_ratio)
     return finish(ax, x, y, legend if len(legend) <= _MOST_NAMES else (), hue)
 
 

@@ -51,7 +51,10 @@ def _split(train: Any, test: Any, n_rows: int) -> Split:
 
 
 class Folds:
-    """`cv`, as `GridSearchCV` reads it, except that a number of folds respects `groups`."""
+    """`cv`, as `GridSearchCV` reads it, except that a number of folds respects `groups`.
+
+    With `classifies`, y holds class numbers.
+    """
 
     def __init__(self, cv: Any, y: Host, groups: Any, classifies: bool) -> None:
         self._y, self._groups = y, None if groups is None else to_host(groups)
@@ -60,6 +63,7 @@ class Folds:
                 f"groups must have one entry for each of the {len(y)} rows; got shape "
                 f"{self._groups.shape}."
             )
+        self._classifies = classifies
         self._splitter = model_selection.check_cv(cv, y, classifier=classifies)
         #: Whether repeats deal the rows anew. A splitter's folds are the user's own choice.
         self.reshuffles = isinstance(cv, Integral)
@@ -77,4 +81,10 @@ class Folds:
         if seed is not None:
             splitter = type(splitter)(self.count, shuffle=True, random_state=seed)
         pairs = splitter.split(self._rows, self._y, self._groups)
-        return [_split(train, test, len(self._y)) for train, test in pairs]
+        splits = [_split(train, test, len(self._y)) for train, test in pairs]
+        for fold, split in enumerate(splits if self._classifies else ()):
+            if not np.ptp(self._y[split.train]):
+                raise ValueError(
+                    f"Fold {fold} of cv trains on only one class. Use stratified or shuffled folds."
+                )
+        return splits

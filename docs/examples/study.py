@@ -1,15 +1,17 @@
-"""Step against data size.
+"""A scaling study: how the held-out loss on handwritten digits falls with the training rows.
 
-`eta_rel` is relative to each subset's safe step, so the two stay apart.
+Run it again with more sizes or repeats, and it trains only the new runs.
 """
 
-from adaline_xp import AdalineClassifier, datasets, sweep
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
 
-X, y = datasets.make_multiclass(25_000, 100, 5, separation=2)
-grid = {"n_samples": [200, 600, 2000, 6000, 20_000], "eta_rel": [0.001, 0.01, 1, 3]}
-model = AdalineClassifier(activation="linear", n_iter=30)
+from adaline_xp import AdalineClassifier, sweep
+
+X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
+grid = {"n_samples": [40, 70, 120, 200, 350, 600]}
 result = sweep(
-    model, X[:20_000], y[:20_000], grid, eval_set=(X[20_000:], y[20_000:]), out="study.jsonl"
+    AdalineClassifier(), X, y, grid, repeats=8, eval_set=(X_test, y_test), out="study.jsonl"
 )
-print(result.to_frame().status.value_counts().to_dict())
-result.plot(x="n_samples", y="eval_score", hue="eta_rel").figure.savefig("study.png")
+print(result.power_law("n_samples", "eval_loss"))
+result.plot("n_samples", "eval_loss", power_law=True).figure.savefig("study.png")

@@ -17,11 +17,19 @@ _ROUNDING, _MOST_CHANGE = 1e-13, 0.4
 
 
 def hide_progress(
-    objective: Objective, sample: Sample, point: Point, G: Array, step: Step, gap: float
+    objective: Objective,
+    sample: Sample,
+    point: Point,
+    G: Array,
+    step: Step,
+    gap: float,
+    borrowed: bool = False,
 ) -> bool:
     """Whether the step, or some weight's own Newton step, would change the curvature it rests on.
 
     The measure is the change of score that it makes, averaged over the rows by their part in it.
+    A `borrowed` curvature may rest on outliers that the sample lacks, so under one it is also
+    enough that some weight's own step would gain the gap.
     """
     xp, hessian = objective.xp, objective.loss.hessian
     if hessian is None or objective.loss is LEAST_SQUARES:
@@ -48,6 +56,8 @@ def hide_progress(
         X, g = X - mean, g - mean[:, None] * G[:1, :]
     squares, weight = X * X, sample.rounded(weight)
     h = squares.T @ weight + l2
+    if borrowed and xp.any(doubtful & (g * g > 2 * gap * h)):
+        return True
     return bool(
         xp.any(doubtful & (xp.abs(g) * ((squares * abs(X)).T @ weight) > _MOST_CHANGE * h * h))
     )

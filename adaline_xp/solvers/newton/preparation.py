@@ -87,6 +87,10 @@ class Prepared:
         return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
 
     @functools.cached_property
+    def heaviest_row(self) -> float:
+        return self.problem.heaviest_batch(1)
+
+    @functools.cached_property
     def cost_of_shares(self) -> float:
         """The mean cost of a classifier that gives every row the classes' shares."""
         activation, loss = self.settings.activation, self.settings.loss.function

@@ -25,6 +25,11 @@ _NO_COST = 1e-6
 _WARM_AGE = 16
 #: On a path, the passes that a good curvature saves each fold that uses it.
 _SAVED_PASSES = 5
+#: A warm fit has made too few steps for L-BFGS to have learnt where its curvature errs.
+_WARM_CAUTION = 3
+#: Other rows have other rare directions, in each of which about one row's cost may go unseen. So a
+#: fit borrows a curvature only if its allowed gap is the cost of this many rows.
+_ROWS_IN_GAP = 2
 
 
 @dataclass(kw_only=True)
@@ -45,13 +50,15 @@ class Search(Iterate):
 
 class QuasiNewton(Newton):
     _age = 0
+    #: The folds that each of its curvatures will serve.
+    _n_users = 1
 
     def _estimate(
         self, point: Point, iteration: int, passes: float, last: Estimate | None, spectral: bool
     ) -> Estimate:
         prepared, passes = self.prepared, max(passes, earned_passes(self.objective.n_passes - 1))
         if self.path:
-            passes = max(passes, earned_passes(_SAVED_PASSES * self.path.lender.n_folds))
+            passes = max(passes, earned_passes(_SAVED_PASSES * self._n_users))
         return Measured(
             self.objective,
             prepared.sampler,
@@ -65,8 +72,12 @@ class QuasiNewton(Newton):
         )
 
     def _on_path(self, path: Path, point: Point) -> Estimate:
-        size, last, loan = self.prepared.size, path.estimate, path.lender.near(self.alpha)
-        self._age = _WARM_AGE * path.is_near(self.alpha)
+        size, last, problem = self.prepared.size, path.estimate, self.prepared.problem
+        if path.is_near(self.alpha):
+            self._age, self.caution = _WARM_AGE, self.caution * _WARM_CAUTION
+        gap, loan = self.allowed_gap(point) * problem.total_weight, None
+        if gap >= _ROWS_IN_GAP * self.prepared.heaviest_row:
+            loan, self._n_users = path.lender.near(self.alpha), path.lender.n_folds
         if loan is None or (last and not self._age):
             return self._estimate(point, 0, 0.0, last, False)
         n_rows, sampler = size.sample_rows(Form.DIAGONAL), self.prepared.sampler
@@ -179,7 +190,13 @@ class QuasiNewton(Newton):
         if not estimate.sees_every_direction and self.prepared.size.can_see_all(NEEDED_PASSES):
             return self._is_optimal(state, self._measure(state, NEEDED_PASSES))
         if outliers.hide_progress(
-            self.objective, estimate.local.sample, point, point.gradient, step, gap
+            self.objective,
+            estimate.local.sample,
+            point,
+            point.gradient,
+            step,
+            gap,
+            borrowed=not estimate.measured,
         ):
             estimate.doubted = True
             return False
