@@ -226,6 +226,14 @@ def test_x_is_moved_once(backend, monkeypatch):
     assert moves == [X.shape]
 
 
+def test_a_score_that_can_never_work_is_an_error(tmp_path):
+    with pytest.raises(ValueError, match="continuous"):
+        sweep(AdalineRegressor(), X, y, ALPHAS, cv=2, scoring="accuracy", out=tmp_path / "out")
+    assert not (tmp_path / "out").read_text()
+    with pytest.raises(ValueError, match="In eval_set: y's labels are of another type"):
+        sweep(EXACT, X, y, ALPHAS, eval_set=(X, y.astype(str)))
+
+
 def test_several_scores():
     result = sweep(EXACT, X, y, ALPHAS, cv=2, scoring=["neg_log_loss", "accuracy"])
     table, plain = result.to_frame(), sweep(EXACT, X, y, ALPHAS, cv=2).to_frame()

@@ -15,6 +15,7 @@ from adaline_xp.data.placement import place
 from adaline_xp.dispatch.choose import factor_shape
 from adaline_xp.solvers import factor
 from adaline_xp.solvers.factor import Factor
+from adaline_xp.solvers.feature_statistics import require_finite
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.studies.splits import Split
 from adaline_xp.studies.tables import take
@@ -47,8 +48,12 @@ class FoldFactors:
         data = self.whole.data
         rows = Arrays(take(data.arrays.X, at), *self._rest.map(lambda part: part[at])[1:])
         piece = place("auto", rows, data.coding, data.dtype)
-        with piece.active():
-            return factor.reduce_rows(piece)
+        try:
+            with piece.active():
+                return factor.reduce_rows(piece)
+        except ValueError:
+            require_finite(data)  # So that it counts the entries of X, and not of the piece.
+            raise
 
     @functools.cached_property
     def held_out(self) -> list[Factor]:

@@ -69,7 +69,7 @@ def _described(name: str, value: Any) -> Any:
     return value if isinstance(value, str | bool | None) else repr(value)
 
 
-def described_scoring(scoring: Any, depth: int = 5) -> Any:
+def described_scoring(scoring: Any, depth: int = 8) -> Any:
     """A scorer needs a model to run on, so it is known by its code and by what that refers to."""
     within = functools.partial(described_scoring, depth=depth - 1)
     if isinstance(scoring, str | bool | int | None) or not depth:
@@ -84,13 +84,14 @@ def described_scoring(scoring: Any, depth: int = 5) -> Any:
         return list(map(within, scoring))
     if isinstance(scoring, functools.partial):
         return within([scoring.func, scoring.args, scoring.keywords])
+    if inspect.iscode(scoring):
+        return [scoring.co_code.hex(), within(scoring.co_names), within(scoring.co_consts)]
     if not inspect.isfunction(scoring):
         return [type(scoring).__name__, within(getattr(scoring, "__dict__", None))]
     if (scoring.__module__ or "").startswith("sklearn."):
         return scoring.__name__
-    code, cells = scoring.__code__, [cell.cell_contents for cell in scoring.__closure__ or ()]
-    parts = [code.co_names, code.co_consts, scoring.__defaults__, cells]
-    return [scoring.__name__, digest([code.co_code.hex(), within(parts)])]
+    cells = [cell.cell_contents for cell in scoring.__closure__ or ()]
+    return [scoring.__name__, digest(within([scoring.__code__, scoring.__defaults__, cells]))]
 
 
 def described_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,8 @@ class PowerLaw(NamedTuple):
 
     def __str__(self) -> str:
         low, high = self.b_interval
-        return f"exponent {self.b:.2f}" + ("" if math.isnan(low) else f" ({low:.2f} to {high:.2f})")
+        interval = "" if math.isnan(low) else f" ({low:.2f} to {high:.2f})"
+        return f"exponent {self.b:.2f}{interval}" + (f", towards {self.c:.3g}" if self.c else "")
 
 
 def _spreads(log_x: Host, Y: Host, repeated: Host) -> Host | None:

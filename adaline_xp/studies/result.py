@@ -38,7 +38,7 @@ class SweepResult:
     #: Each run's `cost_`. That of a run which diverged ends where it did.
     costs: list[Host] = field(repr=False)
     #: The first run of the best point of the grid, its values, its mean `eval_score` and its model.
-    #: All are None if every point has a run that diverged.
+    #: All are None if every point has a run that diverged, or that has no score.
     best_index_: int | None
     best_params_: dict[str, Any] | None
     best_score_: float | None

@@ -76,6 +76,8 @@ class Scoring:
         named = dict(scoring) if isinstance(scoring, Mapping) else {"score": scoring}
         if not named or "loss" in named or "score" in list(named)[1:]:
             raise ValueError('scoring must name at least one score, and none "loss" or "score".')
+        self._worked: set[str] = set()
+        self._told: set[str] = set()
         self.quadratic = all(own in _QUADRATIC for own in named.values())
         self.scorers: dict[str, Callable[..., Any]] = {
             name: _own_score if own is None else get_scorer(own) for name, own in named.items()
@@ -108,11 +110,22 @@ class Scoring:
         """The scores on the rows of `table`, whose Z is given, and why any is missing."""
         found: dict[str, float | None] = {}
         failure = ""
-        for name in self.scorers:
+        for name, scorer in self.scorers.items():
             try:
-                value = self._call(name, model, z, table)
-                found[name] = value if math.isfinite(value) else None
-            except (ValueError, AttributeError) as error:  # Such as a class that a fold lacks.
-                found[name], failure = None, f"Scoring failed: {error}"
-                warnings.warn(failure, stacklevel=2)
+                found[name] = value = self._call(name, model, z, table)
+            except (ValueError, AttributeError) as error:
+                # Once it has worked, the fault is a fold's, such as a class that it lacks.
+                if isinstance(error, ValueError) and (
+                    scorer is _own_score or name not in self._worked
+                ):
+                    raise
+                value, why = math.nan, str(error)
+            else:
+                self._worked.add(name)
+                why = f"{name} is {value}."
+            if not math.isfinite(value):
+                found[name], failure = None, f"Scoring failed: {why}"
+                if failure not in self._told:
+                    self._told.add(failure)
+                    warnings.warn(failure, stacklevel=2)
         return found, failure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import time
@@ -20,7 +21,7 @@ from adaline_xp.settings import Settings
 from adaline_xp.solvers import feature_statistics, safe_step
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
-from adaline_xp.solvers.held_out import HeldOut
+from adaline_xp.solvers.held_out import HeldOut, blaming_eval_set
 from adaline_xp.solvers.monitor import EpochMonitor
 from adaline_xp.solvers.newton.lending import Lender
 from adaline_xp.solvers.start import Start
@@ -136,12 +137,17 @@ class Stacks:
     def _scores(self, sound: Sequence[Fitted], scoring: Scoring) -> Iterator[tuple[Row, str]]:
         tables, models = self._tables(sound[0], scoring), [fitted.model for fitted in sound]
         sources = {id(table.X): scores_of(models, table.X) for table in tables}
-        for _, model, settings, _ in sound:
-            whole, failures = {key: next(Z) for key, Z in sources.items()}, ""
+        for run, model, settings, _ in sound:
+            whole: dict[int, Host] = {}
             found: Row = {}
+            failures = ""
             for part, table in zip(("train", "eval"), tables, strict=False):
-                z: Host = whole[id(table.X)][slice(None) if table.at is None else table.at]
-                scores, failure = scoring.of(model, z, table)
+                is_eval_set = part == "eval" and run.split is None
+                with blaming_eval_set() if is_eval_set else contextlib.nullcontext():
+                    if (key := id(table.X)) not in whole:
+                        whole[key] = next(sources[key])
+                    z = whole[key] if table.at is None else whole[key][table.at]
+                    scores, failure = scoring.of(model, z, table)
                 found, failures = found | scoring.columns(part, scores), failures or failure
                 if part == "eval":
                     found["eval_loss"] = mean_loss(model, settings.loss, z, table)

@@ -221,7 +221,8 @@ def sweep(
             file = stack.enter_context(locked(out))
             journal = Journal(file, _data_digest(rows, held_out), clone(estimator), lists)
         trainer = Trainer(rows, held_out, design, splits, scorers)
-        table, kept = _complete(runs, list(identities(runs, scoring)), trainer, journal)
+        known = list(identities(runs, journal and scoring))
+        table, kept = _complete(runs, known, trainer, journal)
         best, model = _best(runs, table, kept, trainer)
     if model is not None and hasattr(named, "feature_names_in_"):
         model.feature_names_in_ = named.feature_names_in_
