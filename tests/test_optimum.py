@@ -223,3 +223,9 @@ def test_tol_is_the_gap():
     assert models[0].n_iter_ < models[1].n_iter_ < models[2].n_iter_
     with pytest.warns(ConvergenceWarning, match="short of tol=0.001 after n_iter=3"):
         AdalineClassifier(alpha=0.01, n_iter=3).fit(X, y)
+
+
+def test_a_dead_dimension_of_an_embedding_gets_no_weight_under_l2():
+    X, y = clouds(200, 4, 3, "float32")
+    X[:, 0] *= 1e-33
+    assert abs(AdalineClassifier(alpha=0.01).fit(X, y).coef_[:, 0]).max() < 1e-9

@@ -152,7 +152,6 @@ def test_curves_of_an_earlier_fit_do_not_stay():
         ({"eval_set": (X, y + 1)}, r"eval_set: y has the labels \[3\]"),
         ({"eval_set": (np.where(X > 2, np.nan, X), y)}, "eval_set: X contains NaN"),
         ({"eval_set": TEST, "callback": 3}, "callback must be"),
-        ({}, "needs an eval_set"),
     ],
 )
 def test_bad_arguments(arguments, message):
@@ -160,6 +159,11 @@ def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*TRAIN, **arguments)
     assert not hasattr(model, "classes_")
+
+
+def test_early_stopping_with_no_eval_set_warns():
+    with pytest.warns(UserWarning, match="without an eval_set"):
+        assert AdalineClassifier(eta=0.01, n_iter=5, n_iter_no_change=1).fit(X, y).n_iter_ == 5
 
 
 def test_the_columns_of_an_eval_set_are_checked():

@@ -199,7 +199,7 @@ class Adaline(BaseEstimator):
         """The rows of `eval_set`, beside those of `problem`."""
         if eval_set is None:
             if self.n_iter_no_change is not None:
-                raise ValueError("n_iter_no_change needs an eval_set, on which to look for change.")
+                warnings.warn("n_iter_no_change does nothing without an eval_set.", stacklevel=3)
             return None
         parts, twin, data = eval_parts(eval_set), copy.copy(self), problem.data
         twin.coef_, _ = self._shaped(*np.zeros((2, data.shape.n_outputs, 0), data.dtype))

@@ -26,15 +26,22 @@ from adaline_xp.studies.summary import (
 _PLURALS = {"random_state": "values of random_state", "repeat": "repeats", "fold": "folds"}
 
 
+def _is_same(own: Any, wanted: Any) -> bool:
+    wanted = cell(wanted.item() if isinstance(wanted, np.generic) else wanted)
+    if isinstance(own, float) and isinstance(wanted, float):  # One may come from a `logspace`.
+        return math.isclose(own, wanted, rel_tol=1e-12)
+    return bool(own == wanted)
+
+
 def chosen(entries: Sequence[Entry], where: Mapping[str, Any] | None) -> Sequence[Entry]:
     """The runs that have one of the given values in each given column."""
     for key, wanted in (where or {}).items():
         checks.choice("A key of where", key, list(entries[0].row))
         many = isinstance(wanted, list | tuple | set | range | np.ndarray)
-        values = [cell(v) for v in (wanted if many else [wanted]) if not isinstance(v, np.generic)]
-        values += [v.item() for v in (wanted if many else [wanted]) if isinstance(v, np.generic)]
+        values = wanted if many else [wanted]
         present = list(dict.fromkeys(entry.row[key] for entry in entries))
-        if not (entries := [entry for entry in entries if entry.row[key] in values]):
+        kept = {own for own in present if any(_is_same(own, value) for value in values)}
+        if not (entries := [entry for entry in entries if entry.row[key] in kept]):
             raise ValueError(f"No run has {key}={wanted!r}. Its values are {present}.")
     return entries
 
@@ -106,12 +113,9 @@ def law(line: Sequence[Entry], x: str, y: str, floor: float | None, confidence: 
     if missing := sorted({row[x] for row, _ in line if row[y] is None}):
         raise ValueError(f"Some runs have no {y} at {x} = {missing}. Leave them out with where.")
     # Folds share their rows, so they stand in for repeats only where there are none.
-    units = [key for key in keys if key != "fold"]
-    if not any(
-        len(distinct(point)) > len(by_places(point, ["fold"] * ("fold" in keys)))
-        for point in points
-    ):
-        units = [key for key in keys if key == "fold"]
+    folds = [key for key in keys if key == "fold"]
+    repeats = any(len(distinct(point)) > len(by_places(point, folds)) for point in points)
+    units = [key for key in keys if key != "fold"] if repeats else folds
     columns = [by_places(point, units) for point in points]
     if len(set(map(len, columns))) > 1:
         raise ValueError(f"where must leave the same repeats at every value of {x}.")

@@ -105,6 +105,7 @@ class Newton:
     def solution(self, state: Iterate, model: int, costs: Host) -> Solution:
         prepared, carry = self.prepared, self.start.carry
         W = to_host(self.objective.weights(state.point.theta))
+        W = np.where(prepared.crushed(self.runs[0]), 0, W)
         first_cost = float(costs[0]) / self.objective.total_weight
         carry = carry._replace(
             t=carry.t + len(costs),

@@ -106,6 +106,10 @@ class Prepared:
         l2, l1 = (np.minimum(s, _STRONGEST) for s in (run.l2 * slopes * slopes, run.l1 * slopes))
         return l2, l1
 
+    def crushed(self, run: Settings) -> Host:
+        """The features whose L2 was capped. What is left of their weights is large in X's units."""
+        return np.asarray(self._strengths(run)[0] == _STRONGEST)
+
     def objective(self, run: Settings) -> Objective:
         l2, l1 = self._strengths(run)
         objective = Objective(

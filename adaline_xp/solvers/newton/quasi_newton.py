@@ -26,7 +26,7 @@ _WARM_AGE = 16
 #: On a path, the passes that a good curvature saves each fold that uses it.
 _SAVED_PASSES = 5
 #: A warm fit has made too few steps for L-BFGS to have learnt where its curvature errs.
-_WARM_CAUTION = 3
+_WARM_CAUTION, _BORROWED_CAUTION = 3, 1.5
 #: Other rows have other rare directions, in each of which about one row's cost may go unseen. So a
 #: fit borrows a curvature only if its allowed gap is the cost of this many rows.
 _ROWS_IN_GAP = 2
@@ -172,7 +172,8 @@ class QuasiNewton(Newton):
 
     def _looks_converged(self, state: Search, step: Step) -> bool:
         form, gap = state.estimate.form, self.allowed_gap(state.point)
-        if _CAUTION[form] * self.caution * step.predicted <= gap:
+        caution = self.caution * (1 if state.estimate.measured else _BORROWED_CAUTION)
+        if _CAUTION[form] * caution * step.predicted <= gap:
             if form >= Form.BLOCKS and state.fresh:
                 return True
             if self.recent_gain(state, 1 + state.iteration // 16) <= gap:
