@@ -83,7 +83,7 @@ def test_logistic_regression_cv(race, case, solver):
     """It gets the loosest `tol` under which its first fold is within 0.1% at every strength."""
     (X, y, alphas), (fold, goals), name = _probe(case), _goals(case), f"probe, {case}"
     who, found = f"LogisticRegressionCV, {solver}", []
-    for tol in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
+    for tol in (1e-4, 3e-5, 1e-5, 3e-6, 1e-6):  # From its default, which stops well short.
         once = seconds(lambda t=tol: found.append(_peer(solver, t, X, y, alphas, [fold])))
         paths = found.pop().coefs_paths_[0, 0]
         arrived = all(
