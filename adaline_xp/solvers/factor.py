@@ -6,15 +6,18 @@ So any small table with that Gram matrix trains the same model, at a cost that d
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from adaline_xp._types import Host
+from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
 from adaline_xp.dispatch.choose import factor_shape
 from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Coding
 from adaline_xp.solvers.feature_statistics import Columns, require_in_range, rough_mean
 
 
@@ -50,7 +53,7 @@ def _root(gram: Host) -> Host:
     return root
 
 
-def _accurate_root(data: Dataset, shift: Host) -> Host:
+def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any]) -> Host:
     """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
 
     A float64 Gram matrix holds all that float32 data do. For float64 data it blurs the directions
@@ -63,7 +66,7 @@ def _accurate_root(data: Dataset, shift: Host) -> Host:
     present = norms > 0
     norms = np.where(present, norms, 1.0)
     gram = gram / norms / norms[:, None]
-    if data.dtype == np.float32:
+    if dtype == np.float32:
         return _root(gram) * norms
     identity = np.eye(len(gram))
     R = scipy.linalg.cholesky(gram + identity * (len(gram) * 1e-14 + ~present), check_finite=False)
@@ -79,7 +82,8 @@ def _accurate_root(data: Dataset, shift: Host) -> Host:
     return _root(H) @ R * norms  # type: ignore[no-any-return]
 
 
-def reduce_rows(data: Dataset) -> Factor:
+def reduce_rows(data: Dataset, dtype: np.dtype[Any] | None = None) -> Factor:
+    """`dtype` is the precision that the rows hold, if that is less than their type's."""
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
         rough_mean(data, statistics.feature_moments, n),
@@ -91,7 +95,7 @@ def reduce_rows(data: Dataset) -> Factor:
         R = statistics.table(np, on_host(data), shift)
         require_in_range(data, R * R)
     else:
-        R = _accurate_root(data, shift)
+        R = _accurate_root(data, shift, data.dtype if dtype is None else dtype)
     # Reflect the image of the ones column back onto a constant column, which a bias can use.
     ones, count = R[:, 0], len(R)
     total = float(ones @ ones)
@@ -100,3 +104,14 @@ def reduce_rows(data: Dataset) -> Factor:
     mirror = ones / np.sqrt(total) + np.copysign(count**-0.5, ones.sum())
     centred -= np.outer(mirror, mirror @ centred * (2 / (mirror @ mirror)))
     return Factor(shift[1:], offset, centred * np.sqrt(count / total), total, n)
+
+
+def merged(parts: Sequence[Factor], dtype: np.dtype[Any]) -> Factor:
+    """The factor of the rows of all the parts. Nothing is subtracted, so no accuracy is lost."""
+    if len(parts) == 1:
+        return parts[0]
+    origin, n = parts[0].shift, parts[0].n_features
+    tables = (part._replace(shift=part.shift - origin).data(None) for part in parts)
+    rows = Arrays(*map(np.concatenate, zip(*tables, strict=True)))
+    whole = reduce_rows(host.place(rows, Coding(len(origin) - n), np.dtype(float)), dtype)
+    return whole._replace(shift=origin, offset=whole.shift + whole.offset)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
+import scipy.linalg
 
 from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
@@ -23,6 +25,8 @@ from adaline_xp.solvers.start import Start, given_weights
 
 #: A penalty that is stronger than this, in the solver's coordinates, holds a weight at zero too.
 _STRONGEST = 1e30
+#: Below this bound on the condition number, two steps by Cholesky are as exact as one by the SVD.
+_MOST_CONDITION = 1e11
 
 
 class Prepared:
@@ -32,7 +36,8 @@ class Prepared:
         self.problem, self.plan, self.settings = problem, plan, settings
         data: Dataset = problem.data
         factors = plan.table == "factor" or plan.solver == "least squares"
-        self.factor = factor.reduce_rows(data) if factors else None
+        reduce_rows = problem.factor or functools.partial(factor.reduce_rows, data)
+        self.factor = reduce_rows() if factors else None
         block = on_host(data) if plan.table == "copy" else None
         if self.factor:
             self.columns = self.factor.columns()
@@ -82,6 +87,10 @@ class Prepared:
         return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
 
     @functools.cached_property
+    def heaviest_row(self) -> float:
+        return self.problem.heaviest_batch(1)
+
+    @functools.cached_property
     def cost_of_shares(self) -> float:
         """The mean cost of a classifier that gives every row the classes' shares."""
         activation, loss = self.settings.activation, self.settings.loss.function
@@ -90,10 +99,19 @@ class Prepared:
         on, off = (loss(np, z, np.full_like(z, y))[1][0] for y in (1, activation.off))
         return float(share @ on + (1 - share) @ off)
 
-    def objective(self, run: Settings) -> Objective:
+    def _strengths(self, run: Settings) -> tuple[Host, Host]:
+        """Each feature's L2 and L1."""
         scale = self.scaling.scale
         slopes = scale * (np.arange(len(scale)) > 0)
         l2, l1 = (np.minimum(s, _STRONGEST) for s in (run.l2 * slopes * slopes, run.l1 * slopes))
+        return l2, l1
+
+    def crushed(self, run: Settings) -> Host:
+        """The features whose L2 was capped. What is left of their weights is large in X's units."""
+        return np.asarray(self._strengths(run)[0] == _STRONGEST)
+
+    def objective(self, run: Settings) -> Objective:
+        l2, l1 = self._strengths(run)
         objective = Objective(
             self.kernel,
             run.loss,
@@ -106,6 +124,36 @@ class Prepared:
         if self.copied and self.data.algebra is self.data.device:
             objective.design = self.sampler.complete(objective, float64=True)
         return objective
+
+    @functools.cached_property
+    def _gram(self) -> Host:
+        """The Hessian of least squares, among the weights that move."""
+        assert self.factor is not None
+        X, scale = self.factor.data(self.centre).X, self.scaling.scale
+        A = (np.column_stack([np.ones(len(X)), X]) * scale)[:, scale > 0]
+        return np.asarray(A.T @ A / len(A))
+
+    def ridge_solver(self, run: Settings) -> Callable[[Host], Host] | None:
+        """Multiplies by the inverse Hessian, if that is safe to do by Cholesky and not the SVD."""
+        moves, lapack = self.scaling.scale > 0, scipy.linalg.lapack
+        if not (run.l2 and moves.any()):
+            return None
+        diagonal = np.diag(self._gram) + self._strengths(run)[0][moves]
+        factors = diagonal[:, None] ** -0.5
+        H = self._gram * factors
+        H *= factors.T
+        np.fill_diagonal(H, 1)
+        R, failed = lapack.dpotrf(H.T, clean=False, overwrite_a=True)
+        # No norm of a matrix of correlations exceeds its order.
+        if failed or not lapack.dpocon(R, len(H))[0] * _MOST_CONDITION > 1:
+            return None
+
+        def solve(G: Host) -> Host:
+            step = np.zeros(G.shape)
+            step[moves] = factors * lapack.dpotrs(R, factors * G[moves])[0]
+            return step
+
+        return solve
 
     def whitener(self, run: Settings) -> Host:
         """T such that T Tᵀ is the pseudo-inverse of the Hessian of least squares."""

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton import evidence, outliers
 from adaline_xp.solvers.newton.base import Iterate, Newton
-from adaline_xp.solvers.newton.estimate import Estimate
+from adaline_xp.solvers.newton.estimate import Borrowed, Estimate, Measured
 from adaline_xp.solvers.newton.lbfgs import History
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point, dot
+from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.schedule import NEEDED_PASSES, Form, earned_passes
 
 #: By how much the true gap may exceed the decrease that each form predicts.
@@ -20,6 +21,15 @@ _CAUTION = {Form.WHOLE: 10, Form.BLOCKS: 8, Form.KRONECKER: 30, Form.DIAGONAL: 1
 _SETTLED, _MOST_MOVES = 1.25, 20
 #: Without a penalty, classes that separate have no optimum. This share of the null cost is none.
 _NO_COST = 1e-6
+#: A fit that starts near its optimum is as far along as a cold one after so many iterations.
+_WARM_AGE = 16
+#: On a path, the passes that a good curvature saves each fold that uses it.
+_SAVED_PASSES = 5
+#: A warm fit has made too few steps for L-BFGS to have learnt where its curvature errs.
+_WARM_CAUTION, _BORROWED_CAUTION = 3, 1.5
+#: Other rows have other rare directions, in each of which about one row's cost may go unseen. So a
+#: fit borrows a curvature only if its allowed gap is the cost of this many rows.
+_ROWS_IN_GAP = 2
 
 
 @dataclass(kw_only=True)
@@ -35,29 +45,59 @@ class Search(Iterate):
 
     @property
     def fresh(self) -> bool:
-        return self.estimate.iteration == self.iteration
+        return self.estimate.measured and self.estimate.iteration == self.iteration
 
 
 class QuasiNewton(Newton):
+    _age = 0
+    #: The folds that each of its curvatures will serve.
+    _n_users = 1
+
     def _estimate(
         self, point: Point, iteration: int, passes: float, last: Estimate | None, spectral: bool
     ) -> Estimate:
         prepared, passes = self.prepared, max(passes, earned_passes(self.objective.n_passes - 1))
-        return Estimate(
+        if self.path:
+            passes = max(passes, earned_passes(_SAVED_PASSES * self._n_users))
+        return Measured(
             self.objective,
             prepared.sampler,
             prepared.size,
             point.theta,
             iteration,
+            iteration + self._age,
             passes,
             last,
             spectral,
         )
 
+    def _on_path(self, path: Path, point: Point) -> Estimate:
+        size, last, problem = self.prepared.size, path.estimate, self.prepared.problem
+        if path.is_near(self.alpha):
+            self._age, self.caution = _WARM_AGE, self.caution * _WARM_CAUTION
+        gap, loan = self.allowed_gap(point) * problem.total_weight, None
+        if gap >= _ROWS_IN_GAP * self.prepared.heaviest_row:
+            loan, self._n_users = path.lender.near(self.alpha), path.lender.n_folds
+        if loan is None or (last and not self._age):
+            return self._estimate(point, 0, 0.0, last, False)
+        n_rows, sampler = size.sample_rows(Form.DIAGONAL), self.prepared.sampler
+        local = last.local if last else sampler.at(self.objective, point.theta, n_rows)
+        return Borrowed(self.objective, size, _WARM_AGE, loan, self.alpha, local)
+
+    def _hand_on(self, path: Path, estimate: Estimate) -> None:
+        path.estimate, size = estimate, self.prepared.size
+        # A diagonal, or a Hessian that is measured at every other step, is not worth keeping.
+        dear = estimate.form > Form.DIAGONAL and size.lifetime(estimate.form, _WARM_AGE) > 2
+        if estimate.measured and dear:
+            path.lender.offer(self.alpha, estimate.loan(), size.elements(estimate.form))
+
     def init(self) -> Search:
         point, chooses = self.first_point(), self.runs[0].chooses_strength
         passes = self.prepared.size.passes_for_evidence() if chooses else 0.0
-        estimate = self._estimate(point, 0, passes, None, chooses)
+        if self.path:
+            estimate = self._on_path(self.path, point)
+        else:
+            estimate = self._estimate(point, 0, passes, None, chooses)
         state = Search(point, estimate=estimate, history=History(self.xp, point.theta))
         if chooses:
             assert estimate.diagonal is not None
@@ -132,7 +172,8 @@ class QuasiNewton(Newton):
 
     def _looks_converged(self, state: Search, step: Step) -> bool:
         form, gap = state.estimate.form, self.allowed_gap(state.point)
-        if _CAUTION[form] * self.caution * step.predicted <= gap:
+        caution = self.caution * (1 if state.estimate.measured else _BORROWED_CAUTION)
+        if _CAUTION[form] * caution * step.predicted <= gap:
             if form >= Form.BLOCKS and state.fresh:
                 return True
             if self.recent_gain(state, 1 + state.iteration // 16) <= gap:
@@ -150,7 +191,13 @@ class QuasiNewton(Newton):
         if not estimate.sees_every_direction and self.prepared.size.can_see_all(NEEDED_PASSES):
             return self._is_optimal(state, self._measure(state, NEEDED_PASSES))
         if outliers.hide_progress(
-            self.objective, estimate.local.sample, point, point.gradient, step, gap
+            self.objective,
+            estimate.local.sample,
+            point,
+            point.gradient,
+            step,
+            gap,
+            borrowed=not estimate.measured,
         ):
             estimate.doubted = True
             return False
@@ -184,6 +231,12 @@ class QuasiNewton(Newton):
         return step if estimate is state.estimate else self._direction(state)
 
     def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
+        state, report = self._iterate(state)
+        if self.path and report.converged:
+            self._hand_on(self.path, state.estimate)
+        return state, report
+
+    def _iterate(self, state: Search) -> tuple[Search, Report]:
         no_cost = min(_NO_COST, self.tol or self.eps**2) * self.prepared.null_cost
         if not self.objective.has_l2 and state.point.value <= no_cost:
             return state, self.report(state.point, converged=True)
