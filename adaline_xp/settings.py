@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.checks import choice, count, flag, number
+from adaline_xp.checks import choice, count, flag, number, scalar
 from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
 
 
@@ -155,8 +155,8 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
         chooses_strength=unnamed and classifies and eta is None and loss.dispersion is not None,
         algorithm=choice("algorithm", p["algorithm"], ("auto", "fused", "plain")),
         fit_intercept=flag("fit_intercept", p["fit_intercept"]),
-        random_state=_random_state(p["random_state"]),
-        verbose=bool(p["verbose"]),
+        random_state=_random_state(scalar(p["random_state"])),
+        verbose=bool(scalar(p["verbose"])),
         n_iter_no_change=None
         if p["n_iter_no_change"] is None
         else count("n_iter_no_change", p["n_iter_no_change"], ", or None"),

@@ -12,10 +12,14 @@ from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
 from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.device import HOST
-from adaline_xp.dispatch.build import feature_moments, kernel_for
+from adaline_xp.dispatch import set_up
+from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.kernels.protocol import Job
+from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Coding
-from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.rule.losses import ACTIVATIONS, LEAST_SQUARES
+from adaline_xp.solvers.newton.drawing import Importance, RowSampler
+from adaline_xp.solvers.newton.objective import Scaling
 from tests import processes
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
@@ -41,6 +45,21 @@ def automatic(shape):
     assert_same_costs(found, model.set_params(algorithm="plain").fit(X + 3, y).cost_, "float32")
 
 
+def sampled():
+    X, y = clouds(150, 20, 3, "float32")
+    arrays = Arrays(X, np.int32(y), np.float32(np.arange(150) % 3))
+    data, hessian = (
+        host.place(arrays, Coding(3), X.dtype),
+        ACTIVATIONS["softmax"].losses["cross_entropy"].hessian,
+    )
+    importance = Importance(
+        Scaling(X[0], np.linspace(1, 2, 21)), np.float64(X[:3, :1].repeat(21, 1)), hessian
+    )
+    found, expected = (RowSampler(data, name).draw(importance, 0.2) for name in ("auto", "plain"))
+    assert_array_equal(found.X, expected.X)
+    assert_allclose(found.weight, expected.weight, rtol=1e-4)
+
+
 def least_squares(kind):
     X, y = (lines if kind is AdalineRegressor else clouds)(150, 62, 3, "float32")
     model, weight = kind(activation="linear"), np.arange(150) % 3
@@ -56,6 +75,18 @@ def stacked(shape, activation="softmax"):
     result = sweep(model, X, y, {"eta": [1e-3, 2e-3, 3e-3]})
     expected = model.set_params(eta=3e-3, algorithm="plain").fit(X, y).cost_
     assert_same_costs(result.costs[2], expected, "float32")
+
+
+def cross_validated():
+    X, y = clouds(60, 20, 3, "float32")
+    model, grid = AdalineClassifier(n_iter=1, class_weight={0: 2}), {"eta": [1e-2]}
+    options = {"cv": 2, "sample_weight": np.arange(60) % 3}
+    found, expected = (
+        sweep(model, X, y, grid, scoring=scoring, **options).to_frame()
+        for scoring in (None, "accuracy")
+    )
+    columns = ["train_score", "eval_score", "eval_loss"]
+    assert_allclose(found[columns], expected[columns], rtol=1e-6)
 
 
 def filtered():
@@ -134,6 +165,10 @@ CASES = {
         lambda: automatic((70, 20, 3)),
         {"one_pass", "add_partial_sums", "column_moments"},
     ),
+    "a sampled curvature": (sampled, {"deviations", "predict"}),
+    "least squares": (lambda: least_squares(AdalineRegressor), {"gram"}),
+    "least squares on labels": (lambda: least_squares(AdalineClassifier), {"gram"}),
+    "scores of a sweep": (cross_validated, {"one_pass", "add_partial_sums"}),
     "stacked softmax": (lambda: stacked((70, 60, 3)), ONE),
     "many outputs": (lambda: fit((140, 40, 100), activation="softmax"), TWO),
     "many outputs, half, batches": (
@@ -180,7 +215,7 @@ def accurate(name, n_outputs):
     arrays, job = Arrays(X, np.float32(Y * sizes), weight), Job(LEAST_SQUARES, wide_weights=True)
     data, exact = (host.place(arrays, Coding(n_outputs), np.dtype(kind)) for kind in "fd")
     with data.active():
-        feature_moments(data, centre, "auto")
+        set_up.reduce(data, statistics.feature_moments, centre, "auto")
         kernel = kernel_for(data, job, centre)
         cost, G = kernel.value_and_grad(W)
     spec = kernel.engine.spec
@@ -196,6 +231,7 @@ def on(gpu, patch):
     patch.setattr(HOST, "platform", "cuda")
     patch.setattr("adaline_xp.kernels.triton.fused.gpu_of", lambda data: gpu)
     patch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
+    patch.setattr("adaline_xp.dispatch.gpu._LEAST_ELEMENTS", 0)
 
 
 def interpret(function, *arguments):

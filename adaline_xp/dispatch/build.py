@@ -6,21 +6,17 @@ import collections
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data.blocks import Sums, combined
-from adaline_xp.data.dataset import Dataset, InMemory
+from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.placement import load
 from adaline_xp.data.streamed import StreamedDataset
 from adaline_xp.dispatch.choose import KernelName, Plan, choose, kernel_job, plain_kernel
-from adaline_xp.dispatch.loading import or_plain, resolved
+from adaline_xp.dispatch.loading import fused_or_plain, or_plain, resolved
 from adaline_xp.kernels.partitioned import RemoteKernel, StreamedKernel
 from adaline_xp.kernels.protocol import Job, Kernel, Scorer
-from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
-
-Result = TypeVar("Result")
 
 #: By name, so that no compiler is imported before it is needed.
 _KERNELS: dict[KernelName, str] = {
@@ -85,14 +81,6 @@ def kernel_for(data: Dataset, job: Job, centre: Host | None = None) -> Kernel:
     return make_kernel(make_plan(data, job), data, job, centre)
 
 
-def _fused(
-    name: str, part: InMemory, plain: Callable[[], Result], *given: Any, **options: Any
-) -> Result:
-    """A function of the Triton kernels on some rows, or else the plain one."""
-    lent = getattr(part, "in_cupy", None) or part
-    return or_plain(lambda: resolved(f"triton.fused:{name}")(lent, *given, **options), plain)
-
-
 class _TritonScorer(NamedTuple):
     """What is compiled depends on `finish`, so it can fail only once that is known."""
 
@@ -104,7 +92,7 @@ class _TritonScorer(NamedTuple):
             kernel = _in_memory(plain_kernel(self.data.shape), None, self.data, self.job)
             return kernel.scores(W, finish, **options)
 
-        result, finite = _fused("scores", self.data, plain, W, finish, **options)
+        result, finite = fused_or_plain("scores", self.data, plain, W, finish, **options)
         return load("jax").moved(
             result, self.data.arrays.X.sharding
         ) if self.data.shape.jitted else result, finite
@@ -118,27 +106,3 @@ def scorer_for(data: Dataset, algorithm: str) -> Scorer:
         if kernel == "triton scores"
         else _in_memory(kernel, None, data, job)
     )
-
-
-def _has_triton(data: Dataset, algorithm: str) -> bool:
-    return data.shape.platform == "cuda" and not data.shape.sparse and algorithm != "plain"
-
-
-def _statistic_on_gpu(function: Callable[..., Sums], shift: Host, part: InMemory) -> Sums:
-    return _fused(function.__name__, part, lambda: part.reduce(function, shift), shift)
-
-
-def _statistic(function: Callable[..., Sums], data: Dataset, shift: Host, algorithm: str) -> Sums:
-    if not _has_triton(data, algorithm):
-        return data.reduce(function, shift)
-    return combined(data.map_parts(functools.partial(_statistic_on_gpu, function, shift)))
-
-
-def feature_moments(data: Dataset, shift: Host, algorithm: str) -> Sums:
-    """`statistics.feature_moments` of all rows."""
-    return _statistic(statistics.feature_moments, data, shift, algorithm)
-
-
-def gram(data: Dataset, shift: Host, algorithm: str) -> Sums:
-    """`statistics.gram` of all rows."""
-    return _statistic(statistics.gram, data, shift, algorithm)

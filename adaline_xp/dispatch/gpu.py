@@ -11,6 +11,14 @@ from adaline_xp.kernels.triton import spec, tiles
 from adaline_xp.rule.losses import LEAST_SQUARES
 
 GpuKernel: TypeAlias = Literal["block form", "triton gradient", "triton epochs", "triton scores"]
+#: CuPy's own operations on fewer elements take no longer than a launch or two.
+_LEAST_ELEMENTS = 1 << 20
+
+
+def repays_a_kernel(shape: Shape, algorithm: str) -> bool:
+    """Whether a single read of X should be Triton's."""
+    large = shape.n_stored >= _LEAST_ELEMENTS or algorithm == "fused"
+    return shape.platform == "cuda" and not shape.sparse and algorithm != "plain" and large
 
 
 def _blocks_are_faster(shape: Shape, job: Job) -> bool:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from adaline_xp.data.dataset import InMemory
 from adaline_xp.errors import KernelWarning
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.protocol import Unsuitable
@@ -33,3 +34,11 @@ def or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result
         message = f"A fused kernel cannot be used, so the plain rule runs. {type(error).__name__}: "
         warnings.warn(message + cause, KernelWarning, stacklevel=3)
     return plain()
+
+
+def fused_or_plain(
+    name: str, part: InMemory, plain: Callable[[], Result], *given: Any, **options: Any
+) -> Result:
+    """A function of the Triton kernels on some rows, or else the plain one."""
+    lent = getattr(part, "in_cupy", None) or part
+    return or_plain(lambda: resolved(f"triton.fused:{name}")(lent, *given, **options), plain)

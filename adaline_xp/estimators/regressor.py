@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from array_api_compat import array_namespace
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.exceptions import UndefinedMetricWarning
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import arrays
+from adaline_xp.inputs import arrays, weights
 from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.delta_rule import weighted
+from adaline_xp.rule.gradient import Coding, column_sums
+from adaline_xp.solvers.held_out import r_squared
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -108,14 +113,19 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         with arrays.working_on(X):
-            parts = matched(
+            predicted, y, weight = matched(
                 self._apply(X, self._activation().function), as_targets(y), sample_weight
             )
-            predicted, y, weight = (None if part is None else to_host(part) for part in parts)
-        # Given both, scikit-learn may round y to the type of the predictions.
-        return float(
-            r2_score(np.asarray(y, float), np.asarray(predicted, float), sample_weight=weight)
-        )
+            total, y = weights.total(weight, y.shape[0]), y[:, None] if y.ndim == 1 else y
+            if y.shape != predicted.shape:
+                raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
+            # CuPy's stay where they are. JAX would compile each operation for this shape.
+            predicted = predicted if library_of(predicted) == "cupy" else to_host(predicted)
+            errors, spreads = _squared_errors(predicted, y, weight, total)
+        if len(predicted) < 2:
+            warnings.warn("R² is not defined for one row.", UndefinedMetricWarning, stacklevel=2)
+            return math.nan
+        return r_squared(errors, spreads)
 
     def _encode(
         self, X: Array, y: Any, sample_weight: Any, resumes: bool, online: bool, classes: Any
@@ -132,3 +142,18 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
         return (coef[0], intercept[0]) if self._flat else (coef, intercept)
+
+
+def _squared_errors(predicted: Array, y: Array, weight: Array, total: float) -> tuple[Host, Host]:
+    """Each target's Σs·(ŷ − y)² and Σs·(y − ȳ)², in float64."""
+    xp, y = array_namespace(predicted), arrays.as_dtype(arrays.beside(y, predicted), np.float64)
+    weight = None if weight is None else arrays.beside(weight, predicted)
+    arrays.require_finite(y, "y")
+
+    def sums(values: Array) -> Array:
+        return column_sums(xp, weighted(values, weight), xp.float64)
+
+    shifted = y - y[0]  # So that a constant target has no spread at all.
+    return to_host(sums((predicted - y) ** 2)), to_host(
+        sums((shifted - sums(shifted) / total) ** 2)
+    )

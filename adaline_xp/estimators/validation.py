@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.jax_settings import imported_jax
 from adaline_xp.solvers.held_out import Evaluation
 from adaline_xp.solvers.monitor import Listener
 
@@ -42,7 +42,7 @@ def listener_for(
     """The callback will run under the settings of NumPy and JAX that hold now, not the fit's."""
     if not callable(callback):
         raise ValueError(f"callback must be a function of one argument; got {callback!r}.")
-    errors, jax = np.geterr(), sys.modules.get("jax")
+    errors, jax = np.geterr(), imported_jax()
     wide = jax and jax.config.jax_enable_x64
 
     def listener(epoch: int, cost: float, W: Host, found: Evaluation | None) -> bool:

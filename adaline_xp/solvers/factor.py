@@ -15,6 +15,7 @@ import scipy.linalg
 from adaline_xp._types import Host
 from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
+from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.choose import factor_shape
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Coding
@@ -53,14 +54,14 @@ def _root(gram: Host) -> Host:
     return root
 
 
-def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any]) -> Host:
+def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any], algorithm: str) -> Host:
     """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
 
     A float64 Gram matrix holds all that float32 data do. For float64 data it blurs the directions
     in which columns nearly cancel, such as the residual of a close fit. A second pass measures just
     those again, in coordinates that make them of unit size (shifted Cholesky QR).
     """
-    (gram,) = data.reduce(statistics.gram, shift)
+    (gram,) = set_up.reduce(data, statistics.gram, shift, algorithm)
     require_in_range(data, gram)
     norms = np.sqrt(np.diag(gram))
     present = norms > 0
@@ -82,7 +83,9 @@ def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any]) -> Host:
     return _root(H) @ R * norms  # type: ignore[no-any-return]
 
 
-def reduce_rows(data: Dataset, dtype: np.dtype[Any] | None = None) -> Factor:
+def reduce_rows(
+    data: Dataset, dtype: np.dtype[Any] | None = None, algorithm: str = "auto"
+) -> Factor:
     """`dtype` is the precision that the rows hold, if that is less than their type's."""
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
@@ -95,7 +98,7 @@ def reduce_rows(data: Dataset, dtype: np.dtype[Any] | None = None) -> Factor:
         R = statistics.table(np, on_host(data), shift)
         require_in_range(data, R * R)
     else:
-        R = _accurate_root(data, shift, data.dtype if dtype is None else dtype)
+        R = _accurate_root(data, shift, data.dtype if dtype is None else dtype, algorithm)
     # Reflect the image of the ones column back onto a constant column, which a bias can use.
     ones, count = R[:, 0], len(R)
     total = float(ones @ ones)

@@ -10,7 +10,7 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.data.blocks import Sums
 from adaline_xp.data.dataset import Dataset
-from adaline_xp.dispatch.build import feature_moments
+from adaline_xp.dispatch import set_up
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
 
@@ -48,10 +48,10 @@ def describe(data: Dataset, algorithm: str) -> Columns:
     if data.dtype == np.float32 and data.shape.platform == "cpu" and not data.shape.sparse:
         # A CPU takes half the time in float32, which will do unless the squares leave its range.
         rounded = shift.astype(np.float32)
-        total, first, second = feature_moments(data, rounded, algorithm)
-        if np.isfinite(second).all() and (second > 1e-25 * max(total, 1))[first != 0].all():
+        total, first, second = data.reduce(statistics.feature_moments, rounded)
+        if np.isfinite(second).all() and (second > 1e-25 * np.maximum(total, 1))[first != 0].all():
             return _columns(data, rounded, total, first, second)
-    return _columns(data, shift, *feature_moments(data, shift, algorithm))
+    return _columns(data, shift, *set_up.reduce(data, statistics.feature_moments, shift, algorithm))
 
 
 def _columns(data: Dataset, shift: Host, total: Host, first: Host, second: Host) -> Columns:

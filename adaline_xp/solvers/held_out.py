@@ -100,6 +100,11 @@ def _spreads(data: Dataset) -> Host:
     return np.asarray(second - first * first / total)
 
 
+def r_squared(errors: Host, spreads: Host) -> float:
+    """From each target's Σs·(ŷ − y)² and Σs·(y − ȳ)². A constant target scores 1 or 0."""
+    return 1 - float(np.divide(errors, spreads, 1.0 * (errors > 0), where=spreads > 0).mean())
+
+
 class HeldOut:
     """`class_weight` has one for each class. It weighs the cost, as in training, but no score."""
 
@@ -122,10 +127,11 @@ class HeldOut:
             self._kernel = self._fused_kernel(settings)
 
     def _fused_kernel(self, settings: Settings) -> Kernel | None:
-        """On a CPU, NumPy's loss alone takes longer than a compiled pass."""
+        """In NumPy or CuPy, the loss alone takes longer than a compiled pass."""
         data, m = self.data, self.data.shape.n_outputs
         weighs_classes = (self._class_weight != 1).any()
-        if data.shape.platform != "cpu" or weighs_classes or not settings.loss.built_in:
+        compiles = data.shape.platform in ("cpu", "cuda")
+        if not compiles or weighs_classes or not settings.loss.built_in:
             return None
         targets = "multilabel" if self.targets == "classes" and m == 1 else self.targets
         loss = _with_merits(self._loss, self._activation, targets)
@@ -137,7 +143,8 @@ class HeldOut:
 
     def _sums(self, W: Host) -> Sums:
         if self._kernel:
-            costs, gradient = self._kernel.value_and_grad(W[None])
+            device = self._kernel.data.device
+            costs, gradient = map(device.get, self._kernel.value_and_grad(device.put(W[None])))
             if np.isfinite(merits := gradient[0, :, 0]).all():
                 return costs, merits
         return self.data.reduce(
@@ -155,9 +162,7 @@ class HeldOut:
             if not math.isfinite(cost := float(costs.sum())):
                 with blaming_eval_set():
                     require_finite(self.data)
-            if self.targets != "numbers":
-                right = merits.sum() if self.targets == "classes" else merits[0]
-                return Evaluation(cost, float(right) / self.total_weight)
-            # As in scikit-learn, a constant target scores 1 or 0.
-            unexplained = np.where(self._spreads > 0, merits / self._spreads, merits > 0)
-        return Evaluation(cost, 1 - float(unexplained.mean()))
+        if self.targets == "numbers":
+            return Evaluation(cost, r_squared(merits, self._spreads))
+        right = merits.sum() if self.targets == "classes" else merits[0]
+        return Evaluation(cost, float(right) / self.total_weight)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adaline_xp.data.threads import serial_blas
 from adaline_xp.dispatch.build import make_plan
 from adaline_xp.dispatch.choose import SolverName
 from adaline_xp.rule.losses import PERCEPTRON
@@ -97,7 +98,8 @@ def train(
             f"batch_size={job.batch_size} needs the rows in one order, but {data.shape.scattered}. "
             "Use batch_size=None, or call partial_fit on one piece after another."
         )
-    with data.active():
+    n_columns = data.shape.n_features + len(runs) * data.shape.n_outputs
+    with data.active(), serial_blas(data.shape.n_rows, n_columns):
         diagnosis.check_loss(job.loss, data)
         plan = make_plan(data, job)
         if plan.solver == "gradient descent":

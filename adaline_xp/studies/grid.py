@@ -50,7 +50,7 @@ def listed(grid: Mapping[str, Any], estimator: Adaline) -> Grid:
         checks.choice("A key of grid", key, known)
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
         first = itertools.islice(values if is_list else (), MOST_RUNS + 1)
-        lists[key] = [v.item() if isinstance(v, np.generic) else v for v in first]
+        lists[key] = [v.item() if isinstance(v, np.generic) else checks.scalar(v) for v in first]
         if not lists[key]:
             raise ValueError(f"grid[{key!r}] must be a list of at least one value; got {values!r}.")
         require_few_runs(len(lists[key]))

@@ -78,6 +78,7 @@ class Scoring:
             raise ValueError('scoring must name at least one score, and none "loss" or "score".')
         self._worked: set[str] = set()
         self._told: set[str] = set()
+        self.default = all(own is None for own in named.values())
         self.quadratic = all(own in _QUADRATIC for own in named.values())
         self.scorers: dict[str, Callable[..., Any]] = {
             name: _own_score if own is None else get_scorer(own) for name, own in named.items()

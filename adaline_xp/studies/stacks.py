@@ -64,6 +64,16 @@ def _device(backend: str) -> str:
     return "cpu" if backend == "array_api_strict" else str(load(backend).devices()[0])
 
 
+def _default_scores(model: Adaline, tables: list[HeldOut], scoring: Scoring) -> tuple[Row, str]:
+    found: Row = {}
+    for part, table in zip(("train", "eval"), tables, strict=False):
+        cost, score = table.evaluate(model._weights())
+        found |= scoring.columns(part, dict.fromkeys(scoring.scorers, score))
+        if part == "eval":
+            found["eval_loss"] = cost / table.total_weight
+    return found, ""
+
+
 class Stacks:
     """One set of rows and targets on one backend. `model` is that of any of its runs."""
 
@@ -134,8 +144,28 @@ class Stacks:
             return [Table(*factor.data(None)) for factor in self._factors()]  # type: ignore[arg-type]
         return [self.rows, self.held_out] if self.held_out else [self.rows]
 
+    def _on_gpu(self, model: Adaline, tables: list[Table]) -> list[HeldOut] | None:
+        """The tables, to be scored where they lie. Fetching Z would take longer than a fit."""
+        if self.data.shape.platform not in ("cuda", "xla on a gpu") or tables[0] is not self.rows:
+            return None
+        unweighted = copy.copy(model)
+        unweighted.class_weight = None
+        try:
+            found = [unweighted._held_out(t.as_weights(), self.problem, None) for t in tables]
+        except ValueError:  # Such as for a class that the fold lacks, which the host deals with.
+            return None
+        return [rows for rows in found if rows]
+
     def _scores(self, sound: Sequence[Fitted], scoring: Scoring) -> Iterator[tuple[Row, str]]:
         tables, models = self._tables(sound[0], scoring), [fitted.model for fitted in sound]
+        if scoring.default and (placed := self._on_gpu(models[0], tables)):
+            return (_default_scores(model, placed, scoring) for model in models)
+        return self._scores_on_host(sound, tables, scoring)
+
+    def _scores_on_host(
+        self, sound: Sequence[Fitted], tables: list[Table], scoring: Scoring
+    ) -> Iterator[tuple[Row, str]]:
+        models = [fitted.model for fitted in sound]
         sources = {id(table.X): scores_of(models, table.X) for table in tables}
         for run, model, settings, _ in sound:
             whole: dict[int, Host] = {}
@@ -185,7 +215,8 @@ class Stacks:
             fits = self.fit(stack, lender, progress)
         seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
         times = {"compile_seconds": compiling, "run_seconds": seconds - compiling}
-        scores = self._scores([fitted for fitted in fits if not fitted.outcome.error], scoring)
+        sound = [fitted for fitted in fits if not fitted.outcome.error]
+        scores = self._scores(sound, scoring) if sound else iter(())
         empty = {"eval_loss": None} | scoring.columns("train", {}) | scoring.columns("eval", {})
         finished = []
         for fitted in fits:

@@ -13,6 +13,7 @@ from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.dispatch import gpu, set_up
 from adaline_xp.dispatch.build import scorer_for
 from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
@@ -30,22 +31,25 @@ class Importance(NamedTuple):
 
 
 def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
-    return xp.sum(hessian(xp, z, xp.ones_like(z[:, :1])).variances(), axis=1)
+    targets = xp.full_like(z, 1 / z.shape[1])  # Only their sum matters.
+    return xp.sum(hessian(xp, z, targets).variances(), axis=1, keepdims=True)
 
 
 def _draw(
-    importance: Importance | None, share: float, part: InMemory, norms: Array = None
+    importance: Importance | None, share: float, algorithm: str, part: InMemory, norms: Array = None
 ) -> Block:
     algebra, n_rows, xp = part.algebra, part.shape.n_rows, part.algebra.xp
     if importance is None:
         X, Y, weight = part.take(slice(0, n_rows))
         return Block(X, Y, algebra.put(np.ones(n_rows)) if weight is None else weight)
-    values = part.row_norms(*importance.scaling) if norms is None else norms
+    values = set_up.row_norms(part, *importance.scaling, algorithm) if norms is None else norms
     if importance.W is not None:
-        found, _ = scorer_for(part, "plain").scores(
+        # On a CPU, compiled scores would make the sample depend on what ran before.
+        fused = gpu.repays_a_kernel(part.shape, algorithm) and not part.shape.jitted
+        found, _ = scorer_for(part, algorithm if fused else "plain").scores(
             importance.W.astype(part.dtype), _total_curvature, hessian=importance.hessian
         )
-        found = found if algebra is part.device else to_host(found)
+        found = (found if algebra is part.device else to_host(found))[:, 0]
         values = values * (found + (1e-3 * xp.mean(found) + 1e-30))
     chance = sampling.inclusion(xp, values, math.ceil(share * n_rows))
     kept = sampling.drawn(xp, chance)
@@ -53,24 +57,27 @@ def _draw(
     return Block(X, Y, (1.0 if weight is None else weight) / xp.take(chance, kept))
 
 
-def _draw_to_host(importance: Importance | None, share: float, part: InMemory) -> Block:
-    return Block(*map(to_host, _draw(importance, share, part)))
+def _draw_to_host(
+    importance: Importance | None, share: float, algorithm: str, part: InMemory
+) -> Block:
+    return Block(*map(to_host, _draw(importance, share, algorithm, part)))
 
 
 class RowSampler:
-    def __init__(self, data: Dataset) -> None:
-        self.data = data
+    def __init__(self, data: Dataset, algorithm: str) -> None:
+        self.data, self.algorithm = data, algorithm
         self._norms: Array = None
 
     def draw(self, importance: Importance | None, share: float) -> Block:
         """About that share of the rows, in the `algebra`, weighted to stand for all of them."""
-        data = self.data
+        data, algorithm = self.data, self.algorithm
         if isinstance(data, DenseDataset):
             if importance and self._norms is None:
-                self._norms = data.row_norms(*importance.scaling)
-            return _draw(importance, share, data, self._norms)
+                self._norms = set_up.row_norms(data, *importance.scaling, algorithm)
+            return _draw(importance, share, algorithm, data, self._norms)
         X, *rest = zip(
-            *data.map_parts(functools.partial(_draw_to_host, importance, share)), strict=True
+            *data.map_parts(functools.partial(_draw_to_host, importance, share, algorithm)),
+            strict=True,
         )
         stacked = scipy.sparse.vstack(X, "csr") if is_sparse(X[0]) else np.concatenate(X)
         return Block(stacked, *map(np.concatenate, rest))

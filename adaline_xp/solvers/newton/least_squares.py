@@ -18,7 +18,7 @@ class LeastSquares(Newton):
 
     def init(self) -> Iterate:
         run = self.runs[0]
-        self._cholesky = self.prepared.ridge_solver(run)
+        self._cholesky = self.prepared.cholesky_solver(run)
         # Always taken: a signal may be far smaller than the residual, and so may Cholesky's error.
         self._least_steps = 2 if self._cholesky and run.n_iter > 2 else 1
         return Iterate(self.first_point())

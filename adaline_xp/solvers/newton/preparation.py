@@ -10,6 +10,7 @@ import scipy.linalg
 
 from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
+from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import Plan
 from adaline_xp.kernels.protocol import Job
@@ -36,7 +37,9 @@ class Prepared:
         self.problem, self.plan, self.settings = problem, plan, settings
         data: Dataset = problem.data
         factors = plan.table == "factor" or plan.solver == "least squares"
-        reduce_rows = problem.factor or functools.partial(factor.reduce_rows, data)
+        reduce_rows = problem.factor or functools.partial(
+            factor.reduce_rows, data, algorithm=job.algorithm
+        )
         self.factor = reduce_rows() if factors else None
         block = on_host(data) if plan.table == "copy" else None
         if self.factor:
@@ -62,7 +65,7 @@ class Prepared:
         self.size = Size(
             shape.n_rows, 1 + shape.n_features, shape.n_outputs, shape.n_stored, shape.sparse
         )
-        self.sampler = Sampler(self.data)
+        self.sampler = Sampler(self.data, job.algorithm)
         self.target_means = problem.target_means()
         #: Roughly the mean cost of a model that says nothing.
         self.null_cost = problem.null_cost / problem.total_weight
@@ -83,7 +86,9 @@ class Prepared:
         origin = mean * self.settings.fit_intercept
         taken = self.centre if self.copied and self.centre is not None else 0
         shift = (origin - taken).astype(self.data.dtype)
-        (total,) = self.data.reduce(statistics.absolute_deviations, shift)
+        (total,) = set_up.reduce(
+            self.data, statistics.absolute_deviations, shift, self.settings.algorithm
+        )
         return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
 
     @functools.cached_property
@@ -133,10 +138,10 @@ class Prepared:
         A = (np.column_stack([np.ones(len(X)), X]) * scale)[:, scale > 0]
         return np.asarray(A.T @ A / len(A))
 
-    def ridge_solver(self, run: Settings) -> Callable[[Host], Host] | None:
+    def cholesky_solver(self, run: Settings) -> Callable[[Host], Host] | None:
         """Multiplies by the inverse Hessian, if that is safe to do by Cholesky and not the SVD."""
         moves, lapack = self.scaling.scale > 0, scipy.linalg.lapack
-        if not (run.l2 and moves.any()):
+        if not moves.any():
             return None
         diagonal = np.diag(self._gram) + self._strengths(run)[0][moves]
         factors = diagonal[:, None] ** -0.5
@@ -145,7 +150,11 @@ class Prepared:
         np.fill_diagonal(H, 1)
         R, failed = lapack.dpotrf(H.T, clean=False, overwrite_a=True)
         # No norm of a matrix of correlations exceeds its order.
-        if failed or not lapack.dpocon(R, len(H))[0] * _MOST_CONDITION > 1:
+        least = 0.0 if failed else lapack.dpocon(R, len(H))[0]
+        # With no penalty, the SVD leaves out the directions that are only the data's rounding.
+        sizes = np.hypot(self.columns.mean, np.sqrt(self.columns.variance)) * self.scaling.scale[1:]
+        noise = 0 if run.l2 else np.finfo(self.problem.data.dtype).eps * sizes.max()
+        if not least > max(1 / _MOST_CONDITION, noise**2):
             return None
 
         def solve(G: Host) -> Host:

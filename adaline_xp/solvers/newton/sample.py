@@ -116,8 +116,8 @@ def _in_coordinates(objective: Objective, block: Block, float64: bool) -> Sample
 class Sampler:
     """Draws the samples of one set of rows. One that holds them all is made only once."""
 
-    def __init__(self, data: Dataset) -> None:
-        self._rows = RowSampler(data)
+    def __init__(self, data: Dataset, algorithm: str) -> None:
+        self._rows = RowSampler(data, algorithm)
         self._complete: Sample | None = None
         #: For least squares, whose curvature is the same everywhere: the largest so far.
         self._fixed: tuple[int, Sample] | None = None

@@ -14,11 +14,12 @@ def predict(
     source: tl.tuple,
     planes: tl.tuple,
     out: tl.tensor,
+    width: tl.tensor,
     finish: tl.constexpr,
     spec: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """`finish` is a program of Z, or None for the argmax.
+    """`finish` is a program of Z, of which `width` columns are kept, or None for the argmax.
 
     The counter is set if some row's first score is not finite.
     """
@@ -33,5 +34,5 @@ def predict(
         tl.store(out + first + local, tl.argmax(tl.where(present, z, -float("inf")), 1), real)
     else:
         result = evaluate(finish, (z,), present, tile.slots)[0]
-        at = out + first * spec.m + (local[:, None] * spec.m + slot[None, :])
-        tl.store(at, result, real[:, None] & present)
+        at = out + (first + local)[:, None] * width + slot[None, :]
+        tl.store(at, result, real[:, None] & (slot < width)[None, :])
