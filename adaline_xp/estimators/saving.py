@@ -27,6 +27,8 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if "coef_" not in state:
         return state
     alpha = state["alpha"] if state["penalty"] else 0.0
+    carry = {name: value for name, value in state["_carry"].items() if name != "largest_norm"}
+    state = state | {"_carry": Carry(**carry)._asdict()}
     return {"activation_": state["activation"], "alpha_": alpha} | state
 
 

@@ -7,18 +7,66 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.data.libraries import to_host
 from adaline_xp.estimators.base import Adaline
+from adaline_xp.inputs.problem import make_problem, matched
+from adaline_xp.rule.gradient import Block, Coding
+from adaline_xp.settings import Settings
+from adaline_xp.solvers.driver import Outcome, Solution
+from adaline_xp.solvers.online.learn import learn
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import train
+
+#: The most iterations of the full-batch fits with which a stream begins.
+_MOST_ITERATIONS = 100
 
 
 def partial_fit(model: Adaline, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
     with model._all_or_nothing(X):
         resumes = hasattr(model, "coef_")
         problem = model._problem(X, y, sample_weight, resumes=resumes, online=True, classes=classes)
-        start = model._start(problem, resumes, None, None)
-        (outcome,) = train(problem, [model._settings(problem)], [start], online=True)
+        start, settings = model._start(problem, resumes, None, None), model._settings(problem)
+        if resumes and not start.carry.total_weight:
+            weight = _weight_behind(model.cost_, start.carry.first_cost) or problem.total_weight
+            start = start._replace(carry=start.carry._replace(total_weight=weight))
+        if settings.eta is None and settings.loss.hessian is not None:
+            outcome = _automatic(model.backend, problem, settings, start)
+        else:
+            (outcome,) = train(problem, [settings], [start], online=True)
         costs = _extended(model.cost_, outcome.costs[0]) if resumes else outcome.costs
         model._adopt(outcome, problem, costs)
+
+
+def _weight_behind(costs: Host, first_cost: float | None) -> float:
+    """The sample weight of a fit: `first_cost` is its first cost for a unit of that."""
+    return float(costs[0] / first_cost) if first_cost else 0.0
+
+
+def _automatic(backend: str, problem: Problem, settings: Settings, start: Start) -> Outcome:
+    data, aged = problem.data, problem
+    X, y, weight = data.arrays
+    weight = None if weight is None else to_host(weight)
+    n_rows = data.shape.n_rows if weight is None else int(np.count_nonzero(weight))
+    if settings.half_life is not None:
+        weight = np.ones(n_rows) if weight is None else weight
+        weight = weight * 0.5 ** ((n_rows - np.cumsum(weight > 0)) / settings.half_life)
+        aged = make_problem(backend, matched(X, y, weight), data.coding, data.dtype)
+
+    def fit(rows: Block | None, run: Settings) -> Solution:
+        own = aged
+        if rows is not None:
+            own = make_problem("numpy", Arrays(*rows), Coding(rows.Y.shape[1]), np.dtype(float))
+        whole = run._replace(
+            n_iter=_MOST_ITERATIONS, default_tol=True, batch_size=None, verbose=False
+        )
+        (outcome,) = train(own, [whole], [Start()])
+        if outcome.error:
+            raise outcome.error
+        return outcome.solution
+
+    return learn(problem, aged, n_rows, settings, start, fit)
 
 
 def _extended(costs: Host, cost: float) -> Host:

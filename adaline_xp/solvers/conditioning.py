@@ -35,16 +35,26 @@ def standardise(
     return centre if centre.any() else None, scale
 
 
+def magnitudes(columns: Columns) -> Host:
+    """The size of each column of `[1 X]` to which its rounding error is proportional."""
+    return np.concatenate([[0], np.sqrt(columns.mean**2 + columns.variance)])
+
+
 def whitener(
     factor: Factor, centre: Host | None, scale: Host, l2: float, dtype: np.dtype[Any]
 ) -> Host:
-    """T such that T Tᵀ is the pseudo-inverse of the Hessian, for a unit of sample weight.
+    """`whiten`, for the rows of a factor."""
+    X = factor.data(centre).X
+    A = np.column_stack([np.ones(len(X)), X]) / np.sqrt(len(X))
+    return whiten(A, magnitudes(factor.columns()), scale, l2, dtype)
+
+
+def whiten(A: Host, size: Host, scale: Host, l2: float, dtype: np.dtype[Any]) -> Host:
+    """T such that T Tᵀ is the pseudo-inverse of the Hessian AᵀA + l2, for a unit of sample weight.
 
     Directions that are only the rounding of the data are left out. Of the solutions that remain
     equal, T leads to the one with the least norm, as least squares does.
     """
-    X = factor.data(centre).X
-    A = np.column_stack([np.ones(len(X)), X]) / np.sqrt(len(X))
     moves = scale > 0
     penalty = l2 * (np.arange(len(scale)) > 0)[moves]
     root = 1 / np.sqrt(1 / scale[moves] + penalty)
@@ -54,9 +64,7 @@ def whitener(
         return np.zeros((len(scale), 0))
     _, values, directions = scipy.linalg.svd(scaled, full_matrices=False, check_finite=False)
     eps = float(np.finfo(dtype).eps)
-    mean, variance = factor.columns()
-    size = np.concatenate([[0], np.sqrt(mean**2 + variance)])[moves] * root
-    noise = 0 if l2 else eps * np.linalg.norm(directions * size, axis=1)
+    noise = 0 if l2 else eps * np.linalg.norm(directions * (size[moves] * root), axis=1)
     kept = values > np.maximum(noise, 1e-14 * np.sqrt(len(root)) * values[0])
     T = (directions[kept] * root).T / values[kept]
     if not l2 and 0 < kept.sum() < len(root):

@@ -50,7 +50,7 @@ class GradientDescent:
             runs[0],
             problem.data,
         )
-        self.sizes = sizes = step_sizes(problem, runs, job.online, starts[0].carry.largest_norm)
+        self.sizes = sizes = step_sizes(problem, runs)
         # Automatic steps span the square of the range of the features.
         if sizes.scaled and np.abs(np.log10(sizes.rate[sizes.rate > 0])).max(initial=0) > 30:
             plan = make_plan(data, job := job._replace(wide_weights=data.dtype == np.float32))
@@ -199,7 +199,7 @@ class GradientDescent:
             velocity=None if velocity is None else self.device.get(velocity)[model].astype(dtype),
             shuffle_key=key,
             shuffle_position=position,
-            largest_norm=max(sizes.largest_norm, carry.largest_norm),
+            total_weight=self.problem.total_weight + carry.total_weight * self.job.online,
             first_cost=first_cost if carry.first_cost is None else carry.first_cost,
         )
         algorithm = "factor" if self.plan.table == "factor" else self.kernel.algorithm

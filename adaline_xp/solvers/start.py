@@ -21,10 +21,12 @@ class Carry(NamedTuple):
     #: The key and position of the Mersenne Twister that shuffles.
     shuffle_key: Host | None = None
     shuffle_position: int = 0
-    #: The largest s·‖x‖² that `partial_fit` has met.
-    largest_norm: float = 0.0
+    #: The sample weight of the rows that the weights were trained on. 0 if it was not recorded.
+    total_weight: float = 0.0
     #: The first epoch's cost for a unit of sample weight, against which divergence is judged.
     first_cost: float | None = None
+    #: The fields of the `Stream` that `partial_fit` keeps under `eta="auto"`.
+    stream: dict[str, Any] | None = None
 
 
 class Start(NamedTuple):

@@ -23,19 +23,6 @@ class StepSizes(NamedTuple):
     #: Whether the steps are for scaled features, and the bias to start from.
     scaled: bool = False
     bias: Host | None = None
-    largest_norm: float = 0.0
-
-
-def _online(problem: Problem, settings: Settings, seen: float) -> StepSizes:
-    """For `partial_fit`: a step that is safe for any batch of rows as long as those seen so far."""
-    data, scale = problem.data, safe_step.unscaled(problem.data, settings)
-    norm = max(safe_step.largest_norm(data, None, scale), seen)
-    feature_statistics.require_in_range(data, np.array(norm, data.dtype))
-    size = settings.rows_per_batch(data.shape.n_rows)
-    decay = problem.heaviest_batch(size) * settings.l2 if settings.l2 else 0.0
-    curvature = safe_step.MARGIN * (settings.loss.curvature or 1) * size * norm + decay
-    eta = np.array([1 / curvature if curvature else 0.0])
-    return StepSizes(eta, eta[:, None] * scale, largest_norm=norm)
 
 
 def _scaled(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
@@ -54,11 +41,9 @@ def _scaled(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
     return StepSizes(np.full(len(runs), eta), rate, centre, True, bias)
 
 
-def step_sizes(
-    problem: Problem, runs: Sequence[Settings], online: bool, largest_norm: float
-) -> StepSizes:
+def step_sizes(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
     first = runs[0]
     if first.eta is not None or first.loss is PERCEPTRON:
         eta = np.array([run.eta or 1.0 for run in runs])
         return StepSizes(eta, eta[:, None] * safe_step.unscaled(problem.data, first))
-    return _online(problem, first, largest_norm) if online else _scaled(problem, runs)
+    return _scaled(problem, runs)

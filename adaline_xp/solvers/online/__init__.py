@@ -1,0 +1,1 @@
+"""`partial_fit` with `eta="auto"`. docs/streams.md describes the method."""

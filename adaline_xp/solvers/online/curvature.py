@@ -1,0 +1,90 @@
+"""A stream's Hessian: `(m, d, d)`, `(1, d, d)` if all outputs share it, or its diagonal `(m, d)`.
+
+d is 1 + n. It leaves out how the outputs of a softmax compete.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from adaline_xp._types import Host
+from adaline_xp.rule.gradient import Block
+from adaline_xp.rule.losses import Loss
+from adaline_xp.solvers.newton.curvature import RIDGE
+from adaline_xp.solvers.online.state import Form
+
+#: The share of an output's curvature that its flattest rows may take with them when left out.
+_NEGLIGIBLE = 1e-4
+
+
+def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
+    """The second derivative of each row's weighted cost by each of its scores.
+
+    It is raised where the row's quadratic would fall below zero. A row that is far on the wrong
+    side has a slope but no curvature, and would otherwise pull for ever.
+    """
+    assert loss.hessian is not None and rows.weight is not None
+    z = (W[:, 1:] @ rows.X.T).T + W[:, 0]  # Output by output, which makes sums along a row quick.
+    delta, cost = loss.function(np, z, rows.Y)
+    least = delta * delta / (2 * cost.sum(axis=1, keepdims=True) + 1e-12)
+    return np.asarray(np.maximum(loss.hessian(np, z, rows.Y).variances(), least) * rows.weight[:, None])
+
+
+def _gram(A: Host, weight: Host) -> Host:
+    """Σ weight·aaᵀ, in the upper triangle."""
+    kept = np.flatnonzero(weight * len(weight) > _NEGLIGIBLE * weight.sum())
+    if not len(kept):
+        return np.zeros((A.shape[1],) * 2)
+    B = A[kept]
+    B *= np.sqrt(weight[kept])[:, None]
+    return np.asarray(blas.dsyrk(1.0, B.T))
+
+
+def measure(rows: Block, variances: Host, form: Form) -> Host:
+    """The Hessian of centred rows, from what `of_scores` gave."""
+    X = rows.X
+    if form == "diagonal":
+        return np.column_stack([variances.sum(axis=0), ((X * X).T @ variances).T])
+    A = np.column_stack([np.ones(len(X)), X])
+    by_output = variances.T if form == "blocks" else variances.mean(axis=1)[None, :]
+    H = np.empty((len(by_output), A.shape[1], A.shape[1]))
+    for block, weight in zip(H, by_output, strict=True):
+        _mirror(_gram(A, weight), block)
+    return H
+
+
+def _mirror(triangle: Host, out: Host) -> None:
+    np.add(triangle, triangle.T, out=out)
+    np.fill_diagonal(out, triangle.diagonal())
+
+
+def times(H: Host, V: Host) -> Host:
+    """A Hessian or its inverse, times weights."""
+    if H.ndim == 2:
+        return np.asarray(H * V)
+    return np.asarray(V @ H[0] if len(H) == 1 else (H @ V[:, :, None])[:, :, 0])
+
+
+def diagonal(H: Host) -> Host:
+    return H if H.ndim == 2 else H.diagonal(axis1=1, axis2=2)
+
+
+def inverted(H: Host, added: Host, free: Host) -> Host:
+    """The inverse of H + diag(added) among the `free` weights, `(m, d)`, and zero elsewhere."""
+    if H.ndim == 2:
+        return np.where(free & (H + added > 0), 1 / (H + added), 0.0)
+    inverse = np.empty_like(H)
+    for block, own, out in zip(H, free if len(H) > 1 else [free.any(axis=0)], inverse, strict=True):
+        sizes = block.diagonal() + added
+        factors = np.where(own & (sizes > 0), sizes**-0.5, 0.0)
+        unit = block * factors * factors[:, None]
+        for ridge in (RIDGE, 1e-8, 1.0):  # Rounding may leave equal columns just short of definite.
+            np.fill_diagonal(unit, 1 + ridge)
+            root, failed = lapack.dpotrf(unit.T, lower=True)
+            if not failed:
+                break
+        _mirror(lapack.dpotri(root, lower=True, overwrite_c=True)[0], out)
+        out *= factors
+        out *= factors[:, None]
+    return inverse

@@ -1,0 +1,126 @@
+"""One call of `partial_fit` with `eta="auto"`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.rule.gradient import Block
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import feature_statistics
+from adaline_xp.solvers.driver import Outcome, Solution
+from adaline_xp.solvers.online import least_squares, newton, state, window
+from adaline_xp.solvers.online.newton import Call
+from adaline_xp.solvers.online.state import Stream
+from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.start import Start, given_weights, raw_weights
+
+#: A stream is consolidated once this share of its sample weight is new, or its window is full.
+_GROWTH = 1 / 8
+#: With a `half_life`, the window holds no more than so many of them, or so many rows.
+_HALF_LIVES, _LEAST_ROWS = 4, 64
+
+
+def _resumed(problem: Problem, settings: Settings, start: Start) -> Stream:
+    n, m = problem.data.shape.n_features, problem.data.shape.n_outputs
+    W, inherits = np.zeros((m, 1 + n)), start.coef is not None
+    if start.coef is not None:
+        held = given_weights(W.astype(start.coef.dtype), start, None)
+        if stream := state.continues(start.carry.stream, settings, held):
+            return stream
+        W = held.astype(float)
+        W[:, 0] *= settings.fit_intercept
+    form = state.form_of(settings, n, m, inherits)
+    stream = Stream(form, state.objective_of(settings), 0, W, np.zeros(n))
+    if inherits:
+        stream = stream._replace(inherited=W, inherited_weight=start.carry.total_weight)
+    return stream
+
+
+def _aged(stream: Stream, decay: float) -> Stream:
+    return stream._replace(
+        n_rows=stream.n_rows * decay,
+        total_weight=stream.total_weight * decay,
+        inherited_weight=stream.inherited_weight * decay,
+        weight=None if stream.weight is None else stream.weight * decay,
+        decay=stream.decay * decay,
+    )
+
+
+def _capacity(stream: Stream, problem: Problem, settings: Settings) -> int:
+    shape = problem.data.shape
+    stored = shape.n_stored / shape.n_rows if stream.form == "diagonal" else shape.n_features
+    size = window.capacity(shape.n_features, shape.n_outputs, stored)
+    if settings.half_life is None:
+        return size
+    return int(min(size, max(_HALF_LIVES * settings.half_life, _LEAST_ROWS)))
+
+
+def _is_due(stream: Stream, call: Call) -> bool:
+    if call.large or stream.inverse is None or stream.weight is None:
+        return True
+    if stream.form == "factor" and 4 * stream.n_pending >= len(stream.centre):
+        return True
+    grown = window.pending_weight(stream) >= _GROWTH * stream.total_weight
+    return grown or len(stream.weight) >= call.capacity
+
+
+def _shown(stream: Stream) -> Host:
+    """Inherited weights have no curvature, so they count by the sample weight behind them."""
+    if stream.inherited is None:
+        return stream.W
+    kept = stream.inherited_weight / (stream.inherited_weight + stream.total_weight)
+    return np.asarray(stream.W + kept * (stream.inherited - stream.W))
+
+
+def learn(
+    problem: Problem,
+    aged: Problem,
+    n_rows: int,
+    settings: Settings,
+    start: Start,
+    fit: Callable[[Block | None, Settings], Solution],
+) -> Outcome:
+    """`aged` is `problem` with the weight that each of its `n_rows` weighted rows has at its end."""
+    data, stream, decay = problem.data, _resumed(problem, settings, start), 1.0
+    counted = float(n_rows)
+    with data.active():
+        kernel = newton.kernel_of(data, settings, stream.centre, 1)
+        cost, gradient = newton.on_backend(kernel, _shown(stream))
+        feature_statistics.require_in_range(data, np.array(cost))
+        if settings.half_life is not None:
+            decay = 0.5 ** (n_rows / settings.half_life)
+            stream, counted = _aged(stream, decay), n_rows * aged.total_weight / problem.total_weight
+        stream = stream._replace(
+            n_rows=stream.n_rows + counted, total_weight=stream.total_weight + aged.total_weight
+        )
+        capacity = _capacity(stream, problem, settings)
+        call = Call(aged, settings, capacity, n_rows > capacity, fit)
+        rows = None if call.large else window.fetch(aged.data, stream.form != "diagonal")
+        stream = window.appended(stream, rows) if rows else stream
+        if rows and not _is_due(stream, call):
+            if aged is not problem or stream.inherited is not None:
+                centred = window.centred(rows, stream.centre)
+                gradient = newton.on_host(centred, settings, stream.W)[1]
+            stream = newton.step(stream, rows, gradient, settings)
+        elif stream.form == "factor":
+            large = aged.data if call.large else None
+            stream = least_squares.consolidate(stream, large, settings, data.dtype)
+        else:
+            stream = newton.consolidate(stream, call)
+        W = raw_weights(_shown(stream), stream.centre, data.dtype)
+    if not np.isfinite(W).all():
+        raise ValueError(f"The weights overflow {data.dtype}. Rescale X or y.")
+    before = start.carry
+    carry = before._replace(
+        t=before.t + 1,
+        velocity=None,
+        total_weight=before.total_weight * decay + aged.total_weight,
+        first_cost=cost / problem.total_weight if before.first_cost is None else before.first_cost,
+        stream=stream._replace(checksum=state.checksum(W))._asdict(),
+    )
+    alpha = stream.strength / stream.total_weight if settings.chooses_strength else settings.alpha
+    algorithm = "factor" if stream.form == "factor" else kernel.algorithm
+    return Outcome(Solution(W, 1.0, alpha, algorithm, carry), np.array([cost]))

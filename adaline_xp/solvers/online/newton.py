@@ -1,0 +1,263 @@
+"""Online Newton: the window's rows count by their loss, and older ones by a quadratic."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.data.dataset import Dataset
+from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.dispatch.build import make_kernel
+from adaline_xp.dispatch.choose import choose
+from adaline_xp.kernels.protocol import Job, Kernel
+from adaline_xp.rule.gradient import Block, scores, stacked_value_and_grad, uncentred
+from adaline_xp.settings import Settings
+from adaline_xp.solvers.driver import Solution
+from adaline_xp.solvers.newton.drawing import Importance, RowSampler
+from adaline_xp.solvers.newton.objective import Scaling
+from adaline_xp.solvers.online import curvature, prior, window
+from adaline_xp.solvers.online.minimise import Objective, Point, Term, free_weights, minimise
+from adaline_xp.solvers.online.prior import Moments, Penalty
+from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
+from adaline_xp.solvers.problem import Problem
+
+#: The share of a full window that stays in it.
+_KEPT = 1 / 8
+#: A large chunk's Hessian is measured on this many windows of its rows.
+_SAMPLED_WINDOWS = 2
+
+
+class Call(NamedTuple):
+    """What one call of `partial_fit` brings."""
+
+    problem: Problem
+    settings: Settings
+    #: The rows of a full window, and whether the chunk has more and so stays on its backend.
+    capacity: int
+    large: bool
+    #: A full-batch fit of some rows from the host, or of the chunk if given None.
+    fit: Callable[[Block | None, Settings], Solution]
+
+
+def kernel_of(data: Dataset, settings: Settings, centre: Host, n_passes: int) -> Kernel:
+    """Chosen by the chunk alone, so that a stream gives the same bits whatever ran before it."""
+    job = Job(settings.loss, n_epochs=n_passes, algorithm=settings.algorithm, wide_weights=True)
+    shift = centre.astype(data.dtype) if centre.any() else None
+    return make_kernel(choose(data.shape, job), data, job, shift)
+
+
+def on_backend(kernel: Kernel, W: Host) -> tuple[float, Host]:
+    device = kernel.data.device
+    cost, G = map(device.get, kernel.value_and_grad(device.put(W[None])))
+    return float(cost[0]), G[0]
+
+
+def on_host(rows: Block, settings: Settings, W: Host) -> tuple[float, Host]:
+    cost, G = stacked_value_and_grad(np, rows, W[None], None, loss=settings.loss.function)
+    return float(cost[0]), G[0]
+
+
+def step(stream: Stream, rows: Block, gradient: Host, settings: Settings) -> Stream:
+    """W ← W − t·P·ΔᵀX. The length t balances the new rows' loss against the curvature so far."""
+    assert stream.inverse is not None and rows.weight is not None
+    W, weight = stream.W, rows.weight
+    slopes = weight.sum() * (np.arange(W.shape[1]) > 0)
+    decay = slopes * (settings.l2 * W + settings.l1 * np.sign(W)) if settings.alpha else None
+    gradient = gradient if decay is None else gradient + decay
+    direction = curvature.times(stream.inverse, gradient)
+    if settings.l1:
+        direction[:, 1:] *= W[:, 1:] != 0
+    slope = float(np.vdot(gradient, direction))
+    saved = 0.0 if decay is None else float(np.vdot(decay, direction))
+    X = window.centred(rows, stream.centre).X
+    z, change = scores(np, X, W), scores(np, X, direction)
+    loss = settings.loss
+    assert loss.hessian is not None
+
+    def value(length: float) -> float:
+        cost = weight @ loss.function(np, z - length * change, rows.Y)[1]
+        return float(cost.sum()) + length * (length * slope / 2 - saved)
+
+    if not slope > 0:
+        return stream
+    bend = float(np.sum(weight @ (loss.hessian(np, z, rows.Y).variances() * change * change)))
+    length, before = slope / (slope + bend), value(0.0)
+    for _ in range(20):
+        if value(length) <= before - length * slope / 4:
+            return stream._replace(W=W - length * direction)
+        length /= 3
+    return stream
+
+
+def recentred(stream: Stream, centre: Host) -> Stream:
+    def moved(W: Host) -> Host:
+        return np.asarray(uncentred(np, W, stream.centre - centre))
+
+    inherited = None if stream.inherited is None else moved(stream.inherited)
+    return stream._replace(W=moved(stream.W), inherited=inherited, centre=centre, inverse=None)
+
+
+def _described(stream: Stream, rows: Block | None, call: Call) -> tuple[Stream, Moments]:
+    """The stream with the moments of its pending rows and of a large chunk."""
+    moments = means = None
+    if stream.hessian is not None and stream.moments is not None:
+        moments, means = Moments(*stream.moments), stream.target_means
+        rows = rows and window.select(rows, slice(len(rows.Y) - stream.n_pending, None))
+    parts: list[tuple[Dataset, float, Host]] = []
+    if rows and rows.weight is not None and (weight := float(rows.weight.sum())) > 0:
+        parts.append((window.as_dataset(rows), weight, rows.weight @ rows.Y / weight))
+    if call.large:
+        parts.append((call.problem.data, call.problem.total_weight, call.problem.target_means()))
+    total = max(0.0, stream.total_weight - sum(weight for _, weight, _ in parts))
+    for data, weight, own in parts:
+        total = weight if moments is None else total + weight
+        moments = prior.with_moments_of(moments, data, weight, total, call.settings)
+        means = own if means is None else means + weight / total * (own - means)
+    assert moments is not None
+    return stream._replace(moments=np.array(moments), target_means=means), moments
+
+
+def _unseen(stream: Stream, settings: Settings) -> Host:
+    """The outputs of a classifier whose target has always been the same."""
+    assert stream.target_means is not None
+    ends = np.array([[settings.activation.off], [1.0]])
+    constant = (np.abs(stream.target_means - ends) < 1e-12).any(axis=0)
+    return np.asarray(constant & (settings.loss.dispersion is not None))
+
+
+def _is_unbounded(settings: Settings) -> bool:
+    """Whether the weights of `fit` would grow without bound on rows that separate."""
+    return not (settings.loss.dispersion is None or settings.alpha or settings.chooses_strength)
+
+
+def _refitted(stream: Stream, rows: Block | None, call: Call) -> Stream:
+    """While no row has been summarised, `fit` knows best, and it chooses the prior's strength."""
+    settings = call.settings
+    if _is_unbounded(settings):
+        settings = settings._replace(chooses_strength=True)
+    solution = call.fit(None if call.large else rows, settings)
+    weight = call.problem.total_weight if call.large else stream.total_weight
+    W = np.array(uncentred(np, solution.W.astype(float), -stream.centre))
+    W[_unseen(stream, call.settings)] = 0
+    return stream._replace(W=W, strength=solution.alpha * weight * call.settings.chooses_strength)
+
+
+def _sample(stream: Stream, moments: Moments, W: Host, call: Call) -> Block:
+    """Rows that stand for a large chunk in its Hessian at W."""
+    data, hessian = call.problem.data, call.settings.loss.hessian
+    assert hessian is not None
+    size = _SAMPLED_WINDOWS * call.capacity
+    if stream.form == "diagonal":  # Rare features need many rows, which cost little here.
+        size = max(size, MOST_ELEMENTS * data.shape.n_rows // (data.shape.n_stored + 1))
+    importance = None
+    if size < data.shape.n_rows:
+        scale = np.concatenate([[1], np.where(moments.variance > 0, moments.variance**-0.5, 0)])
+        scaling = Scaling(stream.centre.astype(data.dtype), scale)
+        importance = Importance(scaling, uncentred(np, W, stream.centre), hessian)
+    drawn = RowSampler(data).draw(importance, size / data.shape.n_rows)
+    return window.in_float64(Block(*map(to_host, drawn)), stream.form != "diagonal")
+
+
+def _split(rows: Block, variances: Host, moments: Moments, n_kept: int) -> tuple[Host, Host]:
+    """The rows to summarise, and those to keep.
+
+    A quadratic is furthest from the loss for rows of high leverage: outliers, and rare classes.
+    """
+    lengths = 1 + (rows.X * rows.X) @ np.where(moments.variance > 0, 1 / moments.variance, 0)
+    totals = variances.sum(axis=0)
+    order = np.argsort(-lengths * (variances @ np.where(totals > 0, 1 / totals, 0)), kind="stable")
+    return np.sort(order[n_kept:]), np.sort(order[:n_kept])
+
+
+def _sum(*parts: Host | None) -> Any:
+    present = [part for part in parts if part is not None]
+    return functools.reduce(np.add, present) if present else None
+
+
+class _Consolidation:
+    """The terms of a stream's objective, in its coordinates."""
+
+    def __init__(self, stream: Stream, rows: Block | None, moments: Moments, call: Call) -> None:
+        self.stream, self.moments, self.call, self.settings = stream, moments, call, call.settings
+        self.raw, self.rows = rows, rows and window.centred(rows, stream.centre)
+        self.hessian, self.linear = (
+            part if part is None or stream.decay == 1 else part * stream.decay
+            for part in (stream.hessian, stream.linear)
+        )
+        self.chunk: Term | None = None
+        if call.large:
+            kernel = kernel_of(call.problem.data, call.settings, stream.centre, 20)
+            self.chunk = functools.partial(on_backend, kernel)
+
+    def objective(self, penalty: Penalty) -> Objective:
+        W, slope = self.stream.W, None
+        if self.hessian is not None:
+            slope = self.linear + curvature.times(self.hessian, W)
+        terms = [self.chunk, self.rows and functools.partial(on_host, self.rows, self.settings)]
+        return Objective([term for term in terms if term], penalty, W, slope, self.hessian)
+
+    def with_sample(self, W: Host) -> tuple[Block, Block]:
+        """The window and what stands for a large chunk: as they came, and centred."""
+        raw, rows = self.raw, self.rows
+        if self.chunk:
+            raw = window.joined(raw, _sample(self.stream, self.moments, W, self.call))
+            rows = raw and window.centred(raw, self.stream.centre)
+        assert raw is not None and rows is not None
+        return raw, rows
+
+    def inverse(self, penalty: Penalty, point: Point) -> Host:
+        rows = self.with_sample(point.W)[1]
+        variances = curvature.of_scores(rows, point.W, self.settings.loss)
+        H = _sum(self.hessian, curvature.measure(rows, variances, self.stream.form))
+        return curvature.inverted(H, penalty.l2 + penalty.precision, free_weights(penalty, point))
+
+    def summarised(self, penalty: Penalty, point: Point) -> Stream:
+        """The stream at `point`, with most of a large chunk or a full window in its quadratic."""
+        W, form, added = point.W, self.stream.form, None
+        raw, rows = self.with_sample(W)
+        variances = curvature.of_scores(rows, W, self.settings.loss)
+        if self.chunk or len(rows.Y) >= self.call.capacity:
+            old, kept = _split(rows, variances, self.moments, int(_KEPT * self.call.capacity) + 1)
+            added = curvature.measure(window.select(rows, old), variances[old], form)
+            rows, raw, variances = window.select(rows, kept), window.select(raw, kept), variances[kept]
+            gradient = point.of_rows - on_host(rows, self.settings, W)[1]
+        of_window = curvature.measure(rows, variances, form)
+        hessian, linear = _sum(self.hessian, added), self.linear
+        if added is not None:
+            linear = _sum(linear, gradient - curvature.times(added, W))
+        inverse = curvature.inverted(
+            _sum(hessian, of_window), penalty.l2 + penalty.precision, free_weights(penalty, point)
+        )
+        stream = window.holding(self.stream, raw)
+        return stream._replace(W=W, hessian=hessian, linear=linear, decay=1.0, inverse=inverse)
+
+
+def consolidate(stream: Stream, call: Call) -> Stream:
+    """Find the best weights for all that is known, and measure the curvature there."""
+    settings, data, rows = call.settings, call.problem.data, window.rows_of(stream)
+    stream, moments = _described(stream, rows, call)
+    sparse = stream.form == "diagonal" and (data.shape.sparse or bool(rows and is_sparse(rows.X)))
+    centre, moves = prior.coordinates(moments, data.dtype, settings, sparse)
+    summarises = call.large or bool(rows and len(rows.Y) >= call.capacity)
+    settled = False
+    if stream.hessian is None:
+        stream = recentred(stream, centre)
+        if stream.inherited is None:
+            stream = _refitted(stream, rows, call)
+            settled = not (summarises or _is_unbounded(settings) or _unseen(stream, settings).any())
+    if not settled:
+        stream = stream._replace(strength=prior.relaxed(stream, moments, moves, settings))
+    penalty = prior.penalty_of(stream, moments, moves, settings)
+    work = _Consolidation(stream, rows, moments, call)
+    objective = work.objective(penalty)
+    if settled:
+        point = objective.at(stream.W)
+    else:
+        outgrown = call.large and 2 * call.problem.total_weight > stream.total_weight
+        measure = functools.partial(work.inverse, penalty)
+        point = minimise(objective, None if outgrown else stream.inverse, measure)
+    return work.summarised(penalty, point)

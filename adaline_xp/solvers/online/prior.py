@@ -1,0 +1,144 @@
+"""The running size of each feature, and the penalties that a stream trains under."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.data.dataset import Dataset
+from adaline_xp.rule import statistics
+from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.rule.update import l1_shrinkage
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import conditioning, feature_statistics
+from adaline_xp.solvers.feature_statistics import Columns
+from adaline_xp.solvers.newton import evidence
+from adaline_xp.solvers.online import curvature
+from adaline_xp.solvers.online.state import Stream
+
+#: The precision of a bias, in nats. It keeps a class that is yet to come from becoming impossible.
+_BIAS = 0.03
+#: The precision of a scaled weight where the data choose none. It fades as the rows add up, but
+#: until then it keeps classes that happen to separate from leaving no curvature to remember.
+_WEAK, _WEAK_LEAST_SQUARES = 0.03, 1e-12
+#: The least prior variance of a score. Early rows may show no signal that later ones do.
+_LEAST_VARIANCE = 0.25
+
+
+class Moments(NamedTuple):
+    mean: Host
+    variance: Host
+    #: E|x − mean|, or E|x| in a model with no intercept.
+    deviation: Host
+
+
+def with_moments_of(
+    known: Moments | None, data: Dataset, weight: float, total_weight: float, settings: Settings
+) -> Moments:
+    """The moments of all rows, of whose `total_weight` `data` has `weight`."""
+    share = min(weight / total_weight, 1.0)
+    mean, variance = feature_statistics.describe(data, settings.algorithm)
+    if known is not None:
+        gap = mean - known.mean
+        mean = known.mean + share * gap
+        variance = share * variance + (1 - share) * (known.variance + share * gap * gap)
+    origin = (mean * settings.fit_intercept).astype(data.dtype)
+    (total,) = data.reduce(statistics.absolute_deviations, origin)
+    before = 0 if known is None else (1 - share) * known.deviation
+    return Moments(mean, variance, before + share * total / weight)
+
+
+class Penalty(NamedTuple):
+    """½ Σ l2·W² + Σ l1·|W| + ½ Σ precision·(W − mean)², with strengths for each column."""
+
+    l2: Host
+    l1: Host | None
+    precision: Host
+    mean: Host | float
+    #: The columns whose weights may move.
+    moves: Host
+
+    def value_and_grad(self, W: Host) -> tuple[float, Host]:
+        """The gradient leaves out L1, which has none at zero."""
+        offset = W - self.mean
+        decay, pull = self.l2 * W, self.precision * offset
+        value = (np.vdot(decay, W) + np.vdot(pull, offset)) / 2
+        if self.l1 is not None:
+            value += np.sum(self.l1 * np.abs(W))
+        return float(value), decay + pull
+
+    def steepest(self, W: Host, gradient: Host) -> Host:
+        """The shortest subgradient, from the gradient of all but L1."""
+        if self.l1 is not None:
+            at_zero = l1_shrinkage(np, -gradient, self.l1, 1.0)
+            gradient = gradient + np.where(W == 0, at_zero, self.l1 * np.sign(W))
+        return np.asarray(gradient * self.moves)
+
+
+def coordinates(
+    moments: Moments, dtype: np.dtype[np.floating], settings: Settings, sparse: bool
+) -> tuple[Host, Host]:
+    """The centre to take off X, and the columns whose weights may move."""
+    columns = Columns(moments.mean, moments.variance)
+    centre, scale = conditioning.standardise(columns, dtype, settings.fit_intercept, float(sparse))
+    return np.zeros(len(moments.mean)) if centre is None else centre.astype(float), scale > 0
+
+
+def _second_moments(moments: Moments, settings: Settings) -> Host:
+    return moments.variance + (0 if settings.fit_intercept else moments.mean**2)
+
+
+def _sizes(moments: Moments, settings: Settings) -> Host:
+    """E x²/E|x|, as in the default penalty of `fit`."""
+    second = _second_moments(moments, settings)
+    return np.where(moments.deviation > 0, second / moments.deviation, 0.0)
+
+
+def _row_weight(stream: Stream) -> float:
+    """Weights count as repeats, unless they are small."""
+    return min(1.0, stream.total_weight / stream.n_rows)
+
+
+def _strongest(stream: Stream, moments: Moments, settings: Settings) -> float:
+    """The strength at which the prior leaves a score just enough room."""
+    sizes = _sizes(moments, settings)
+    length = np.sum(np.where(sizes > 0, _second_moments(moments, settings) / sizes / sizes, 0.0))
+    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
+    return float(nat * max(length, 1.0) / _LEAST_VARIANCE)
+
+
+def relaxed(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float:
+    """The strength, lowered as far as the evidence now allows: more rows may reveal more signal."""
+    strength = min(stream.strength, _strongest(stream, moments, settings))
+    if not strength or stream.inverse is None:
+        return strength
+    sizes = np.concatenate([[0], _sizes(moments, settings)]) * moves
+    left = strength * sizes**2 * curvature.diagonal(stream.inverse)
+    determined = np.sum(np.where(left > 0, np.maximum(1 - left, 0), 0)) * len(stream.W) / len(left)
+    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
+    found = evidence.next_strength(np, 1.0, nat * determined, (stream.W * sizes).T, strength)
+    return strength * min(found, 1.0)
+
+
+def penalty_of(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> Penalty:
+    slopes = np.arange(len(moves)) > 0
+    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
+    strength = nat * (_WEAK_LEAST_SQUARES if settings.loss is LEAST_SQUARES else _WEAK)
+    if stream.form == "diagonal":  # Rows that are fitted exactly would be remembered badly.
+        strength = nat * _WEAK
+    if settings.chooses_strength:
+        strength = stream.strength or nat
+    mean: Host | float = 0.0
+    if stream.inherited is not None:
+        kept = stream.inherited_weight / (stream.inherited_weight + stream.total_weight)
+        strength, mean = max(strength, nat * kept * kept), stream.inherited * kept
+    bias = nat * _BIAS if settings.loss.dispersion else 0.0
+    return Penalty(
+        l2=settings.l2 * stream.total_weight * slopes,
+        l1=settings.l1 * stream.total_weight * slopes if settings.l1 else None,
+        precision=np.concatenate([[bias], strength * _sizes(moments, settings) ** 2]),
+        mean=mean,
+        moves=moves,
+    )
