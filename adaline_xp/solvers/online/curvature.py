@@ -12,6 +12,7 @@ from adaline_xp._types import Host
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
 from adaline_xp.solvers.newton.curvature import RIDGE
+from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
 
 #: The share of an output's curvature that its flattest rows may take with them when left out.
@@ -25,7 +26,7 @@ def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
     side has a slope but no curvature, and would otherwise pull for ever.
     """
     assert loss.hessian is not None and rows.weight is not None
-    z = (W[:, 1:] @ rows.X.T).T + W[:, 0]  # Output by output, which makes sums along a row quick.
+    z = window.scores(rows, W)
     delta, cost = loss.function(np, z, rows.Y)
     least = delta * delta / (2 * cost.sum(axis=1, keepdims=True) + 1e-12)
     return np.asarray(np.maximum(loss.hessian(np, z, rows.Y).variances(), least) * rows.weight[:, None])

@@ -14,6 +14,7 @@ from adaline_xp.solvers.driver import Outcome, Solution
 from adaline_xp.solvers.online import least_squares, newton, state, window
 from adaline_xp.solvers.online.newton import Call
 from adaline_xp.solvers.online.state import Stream
+from adaline_xp.solvers.online.step import step
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start, given_weights, raw_weights
 
@@ -87,7 +88,7 @@ def learn(
     data, stream, decay = problem.data, _resumed(problem, settings, start), 1.0
     counted = float(n_rows)
     with data.active():
-        kernel = newton.kernel_of(data, settings, stream.centre, 1)
+        kernel = newton.kernel_of(data, settings.loss, settings.algorithm, stream.centre, 1)
         cost, gradient = newton.on_backend(kernel, _shown(stream))
         feature_statistics.require_in_range(data, np.array(cost))
         if settings.half_life is not None:
@@ -101,10 +102,8 @@ def learn(
         rows = None if call.large else window.fetch(aged.data, stream.form != "diagonal")
         stream = window.appended(stream, rows) if rows else stream
         if rows and not _is_due(stream, call):
-            if aged is not problem or stream.inherited is not None:
-                centred = window.centred(rows, stream.centre)
-                gradient = newton.on_host(centred, settings, stream.W)[1]
-            stream = newton.step(stream, rows, gradient, settings)
+            applies = aged is problem and stream.inherited is None
+            stream = step(stream, rows, gradient if applies else None, settings)
         elif stream.form == "factor":
             large = aged.data if call.large else None
             stream = least_squares.consolidate(stream, large, settings, data.dtype)

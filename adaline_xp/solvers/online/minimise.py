@@ -18,7 +18,7 @@ Term: TypeAlias = Callable[[Host], tuple[float, Host]]
 
 #: The predicted decrease at which to stop, as a share of the rows' cost. What is left of the
 #: gradient stays in the quadratic, so it is made up for later.
-_TOL = 1e-4
+_TOL = 3e-4
 _ITERATIONS, _ROUNDS, _TRIALS = 12, 6, 20
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,13 +15,15 @@ from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import choose
 from adaline_xp.kernels.protocol import Job, Kernel
-from adaline_xp.rule.gradient import Block, scores, stacked_value_and_grad, uncentred
+from adaline_xp.rule.gradient import Block, stacked_value_and_grad, uncentred
+from adaline_xp.rule.losses import Loss
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Solution
 from adaline_xp.solvers.newton.drawing import Importance, RowSampler
 from adaline_xp.solvers.newton.objective import Scaling
 from adaline_xp.solvers.online import curvature, prior, window
 from adaline_xp.solvers.online.minimise import Objective, Point, Term, free_weights, minimise
+from adaline_xp.solvers.online.outliers import tempered
 from adaline_xp.solvers.online.prior import Moments, Penalty
 from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
 from adaline_xp.solvers.problem import Problem
@@ -43,9 +46,9 @@ class Call(NamedTuple):
     fit: Callable[[Block | None, Settings], Solution]
 
 
-def kernel_of(data: Dataset, settings: Settings, centre: Host, n_passes: int) -> Kernel:
+def kernel_of(data: Dataset, loss: Loss, algorithm: str, centre: Host, n_passes: int) -> Kernel:
     """Chosen by the chunk alone, so that a stream gives the same bits whatever ran before it."""
-    job = Job(settings.loss, n_epochs=n_passes, algorithm=settings.algorithm, wide_weights=True)
+    job = Job(loss, n_epochs=n_passes, algorithm=algorithm, wide_weights=True)
     shift = centre.astype(data.dtype) if centre.any() else None
     return make_kernel(choose(data.shape, job), data, job, shift)
 
@@ -56,41 +59,9 @@ def on_backend(kernel: Kernel, W: Host) -> tuple[float, Host]:
     return float(cost[0]), G[0]
 
 
-def on_host(rows: Block, settings: Settings, W: Host) -> tuple[float, Host]:
-    cost, G = stacked_value_and_grad(np, rows, W[None], None, loss=settings.loss.function)
+def _on_host(rows: Block, loss: Loss, W: Host) -> tuple[float, Host]:
+    cost, G = stacked_value_and_grad(np, rows, W[None], None, loss=loss.function)
     return float(cost[0]), G[0]
-
-
-def step(stream: Stream, rows: Block, gradient: Host, settings: Settings) -> Stream:
-    """W ← W − t·P·ΔᵀX. The length t balances the new rows' loss against the curvature so far."""
-    assert stream.inverse is not None and rows.weight is not None
-    W, weight = stream.W, rows.weight
-    slopes = weight.sum() * (np.arange(W.shape[1]) > 0)
-    decay = slopes * (settings.l2 * W + settings.l1 * np.sign(W)) if settings.alpha else None
-    gradient = gradient if decay is None else gradient + decay
-    direction = curvature.times(stream.inverse, gradient)
-    if settings.l1:
-        direction[:, 1:] *= W[:, 1:] != 0
-    slope = float(np.vdot(gradient, direction))
-    saved = 0.0 if decay is None else float(np.vdot(decay, direction))
-    X = window.centred(rows, stream.centre).X
-    z, change = scores(np, X, W), scores(np, X, direction)
-    loss = settings.loss
-    assert loss.hessian is not None
-
-    def value(length: float) -> float:
-        cost = weight @ loss.function(np, z - length * change, rows.Y)[1]
-        return float(cost.sum()) + length * (length * slope / 2 - saved)
-
-    if not slope > 0:
-        return stream
-    bend = float(np.sum(weight @ (loss.hessian(np, z, rows.Y).variances() * change * change)))
-    length, before = slope / (slope + bend), value(0.0)
-    for _ in range(20):
-        if value(length) <= before - length * slope / 4:
-            return stream._replace(W=W - length * direction)
-        length /= 3
-    return stream
 
 
 def recentred(stream: Stream, centre: Host) -> Stream:
@@ -139,9 +110,14 @@ def _refitted(stream: Stream, rows: Block | None, call: Call) -> Stream:
     settings = call.settings
     if _is_unbounded(settings):
         settings = settings._replace(chooses_strength=True)
-    solution = call.fit(None if call.large else rows, settings)
+    used: Host | slice = slice(None)
+    if rows and is_sparse(rows.X) and not call.large:  # Most words have yet to come.
+        used = np.union1d(rows.X.indices, [0])
+        rows = rows._replace(X=rows.X[:, used])
+    solution, W = call.fit(None if call.large else rows, settings), np.zeros_like(stream.W)
+    W[:, 0], W[:, 1:][:, used] = solution.W[:, 0], solution.W[:, 1:]
     weight = call.problem.total_weight if call.large else stream.total_weight
-    W = np.array(uncentred(np, solution.W.astype(float), -stream.centre))
+    W = np.array(uncentred(np, W, -stream.centre))
     W[_unseen(stream, call.settings)] = 0
     return stream._replace(W=W, strength=solution.alpha * weight * call.settings.chooses_strength)
 
@@ -182,7 +158,8 @@ class _Consolidation:
     """The terms of a stream's objective, in its coordinates."""
 
     def __init__(self, stream: Stream, rows: Block | None, moments: Moments, call: Call) -> None:
-        self.stream, self.moments, self.call, self.settings = stream, moments, call, call.settings
+        self.stream, self.moments, self.call = stream, moments, call
+        self.loss = tempered(call.settings.loss)
         self.raw, self.rows = rows, rows and window.centred(rows, stream.centre)
         self.hessian, self.linear = (
             part if part is None or stream.decay == 1 else part * stream.decay
@@ -190,14 +167,14 @@ class _Consolidation:
         )
         self.chunk: Term | None = None
         if call.large:
-            kernel = kernel_of(call.problem.data, call.settings, stream.centre, 20)
+            kernel = kernel_of(call.problem.data, self.loss, call.settings.algorithm, stream.centre, 20)
             self.chunk = functools.partial(on_backend, kernel)
 
     def objective(self, penalty: Penalty) -> Objective:
         W, slope = self.stream.W, None
         if self.hessian is not None:
             slope = self.linear + curvature.times(self.hessian, W)
-        terms = [self.chunk, self.rows and functools.partial(on_host, self.rows, self.settings)]
+        terms = [self.chunk, self.rows and functools.partial(_on_host, self.rows, self.loss)]
         return Objective([term for term in terms if term], penalty, W, slope, self.hessian)
 
     def with_sample(self, W: Host) -> tuple[Block, Block]:
@@ -211,7 +188,7 @@ class _Consolidation:
 
     def inverse(self, penalty: Penalty, point: Point) -> Host:
         rows = self.with_sample(point.W)[1]
-        variances = curvature.of_scores(rows, point.W, self.settings.loss)
+        variances = curvature.of_scores(rows, point.W, self.loss)
         H = _sum(self.hessian, curvature.measure(rows, variances, self.stream.form))
         return curvature.inverted(H, penalty.l2 + penalty.precision, free_weights(penalty, point))
 
@@ -219,12 +196,12 @@ class _Consolidation:
         """The stream at `point`, with most of a large chunk or a full window in its quadratic."""
         W, form, added = point.W, self.stream.form, None
         raw, rows = self.with_sample(W)
-        variances = curvature.of_scores(rows, W, self.settings.loss)
+        variances = curvature.of_scores(rows, W, self.loss)
         if self.chunk or len(rows.Y) >= self.call.capacity:
             old, kept = _split(rows, variances, self.moments, int(_KEPT * self.call.capacity) + 1)
             added = curvature.measure(window.select(rows, old), variances[old], form)
             rows, raw, variances = window.select(rows, kept), window.select(raw, kept), variances[kept]
-            gradient = point.of_rows - on_host(rows, self.settings, W)[1]
+            gradient = point.of_rows - _on_host(rows, self.loss, W)[1]
         of_window = curvature.measure(rows, variances, form)
         hessian, linear = _sum(self.hessian, added), self.linear
         if added is not None:
@@ -251,6 +228,10 @@ def consolidate(stream: Stream, call: Call) -> Stream:
             settled = not (summarises or _is_unbounded(settings) or _unseen(stream, settings).any())
     if not settled:
         stream = stream._replace(strength=prior.relaxed(stream, moments, moves, settings))
+    new = window.pending_weight(stream) + call.problem.total_weight * call.large
+    doubled = math.frexp(stream.total_weight)[1] > math.frexp(stream.total_weight - new)[1]
+    if doubled and (found := prior.searched(stream, moments, moves, settings)):
+        stream = stream._replace(strength=found, inverse=None)
     penalty = prior.penalty_of(stream, moments, moves, settings)
     work = _Consolidation(stream, rows, moments, call)
     objective = work.objective(penalty)

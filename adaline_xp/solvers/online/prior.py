@@ -96,16 +96,16 @@ def _sizes(moments: Moments, settings: Settings) -> Host:
     return np.where(moments.deviation > 0, second / moments.deviation, 0.0)
 
 
-def _row_weight(stream: Stream) -> float:
-    """Weights count as repeats, unless they are small."""
-    return min(1.0, stream.total_weight / stream.n_rows)
+def _nat(stream: Stream, settings: Settings) -> float:
+    """The cost that stands for a nat. Weights count as repeats, unless they are small."""
+    return (settings.loss.dispersion or 1.0) * min(1.0, stream.total_weight / stream.n_rows)
 
 
 def _strongest(stream: Stream, moments: Moments, settings: Settings) -> float:
     """The strength at which the prior leaves a score just enough room."""
     sizes = _sizes(moments, settings)
     length = np.sum(np.where(sizes > 0, _second_moments(moments, settings) / sizes / sizes, 0.0))
-    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
+    nat = _nat(stream, settings)
     return float(nat * max(length, 1.0) / _LEAST_VARIANCE)
 
 
@@ -117,28 +117,53 @@ def relaxed(stream: Stream, moments: Moments, moves: Host, settings: Settings) -
     sizes = np.concatenate([[0], _sizes(moments, settings)]) * moves
     left = strength * sizes**2 * curvature.diagonal(stream.inverse)
     determined = np.sum(np.where(left > 0, np.maximum(1 - left, 0), 0)) * len(stream.W) / len(left)
-    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
+    nat = _nat(stream, settings)
     found = evidence.next_strength(np, 1.0, nat * determined, (stream.W * sizes).T, strength)
     return strength * min(found, 1.0)
 
 
+def searched(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float | None:
+    """A far weaker strength, if the summarised rows give it the highest evidence.
+
+    `relaxed` climbs only the nearest peak, and misses a signal that needs large weights.
+    """
+    whole, (used,) = stream.hessian, np.nonzero(moves[1:])
+    if whole is None or whole.ndim == 2 or stream.linear is None or not stream.strength * len(used):
+        return None
+    sizes = _sizes(moments, settings)[used]
+    H, pull = whole[:, 1 + used][:, :, 1 + used], stream.linear[:, 1 + used]
+    if moves[0]:  # The bias is free to make up for any slope.
+        first = whole[:, 0]
+        means = first[:, 1 + used] / (first[:, :1] + 1e-300)
+        H = H - means[:, :, None] * first[:, None, 1 + used]
+        pull = pull - means * stream.linear[:, :1]
+    H = H * (stream.decay / sizes / sizes[:, None])
+    basis = np.linalg.eigh(H.mean(axis=0))[1]
+    h, pull = np.sum(basis * (H @ basis), axis=1), (pull * (stream.decay / sizes)) @ basis
+    h, real = np.maximum(h, 0), h > 1e-13 * h.max()
+    nat = _nat(stream, settings)
+    strengths = stream.strength * 4.0 ** -np.arange(20)
+    found = [np.sum((pull * pull / (nat * (h + s)) - np.log1p(h / s)) * real) for s in strengths]
+    best = int(np.argmax(found))
+    return float(strengths[best]) if best > 1 else None
+
+
 def penalty_of(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> Penalty:
-    slopes = np.arange(len(moves)) > 0
-    nat = (settings.loss.dispersion or 1.0) * _row_weight(stream)
-    strength = nat * (_WEAK_LEAST_SQUARES if settings.loss is LEAST_SQUARES else _WEAK)
-    if stream.form == "diagonal":  # Rows that are fitted exactly would be remembered badly.
-        strength = nat * _WEAK
-    if settings.chooses_strength:
-        strength = stream.strength or nat
-    mean: Host | float = 0.0
+    slopes, nat = np.arange(len(moves)) > 0, _nat(stream, settings)
+    # With a diagonal, rows that were fitted exactly would be remembered badly.
+    exact = settings.loss is LEAST_SQUARES and stream.form != "diagonal"
+    # E|x| is the size that a wild cell inflates least.
+    precision = nat * (_WEAK_LEAST_SQUARES if exact else _WEAK) * moments.deviation**2
     if stream.inherited is not None:
         kept = stream.inherited_weight / (stream.inherited_weight + stream.total_weight)
-        strength, mean = max(strength, nat * kept * kept), stream.inherited * kept
+        precision = precision + nat * (kept * _sizes(moments, settings)) ** 2
+    elif settings.chooses_strength:
+        precision = stream.strength * _sizes(moments, settings) ** 2
     bias = nat * _BIAS if settings.loss.dispersion else 0.0
     return Penalty(
         l2=settings.l2 * stream.total_weight * slopes,
         l1=settings.l1 * stream.total_weight * slopes if settings.l1 else None,
-        precision=np.concatenate([[bias], strength * _sizes(moments, settings) ** 2]),
-        mean=mean,
+        precision=np.concatenate([[bias], precision]),
+        mean=0.0 if stream.inherited is None else stream.inherited,
         moves=moves,
     )

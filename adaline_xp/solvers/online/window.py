@@ -12,6 +12,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory
 from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.rule import gradient as rule
 from adaline_xp.rule.gradient import Block, Coding, targets
 from adaline_xp.solvers.feature_statistics import require_in_range
 from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
@@ -98,6 +99,11 @@ def centred(rows: Block, centre: Host) -> Block:
         ones = scipy.sparse.csr_array(np.ones((X.shape[0], 1)))
         X = X - ones @ scipy.sparse.csr_array(centre[None, :])
     return rows._replace(X=X)
+
+
+def scores(rows: Block, W: Host) -> Host:
+    """Z, laid out output by output, which makes the sums along a row quick."""
+    return np.asfortranarray(rule.scores(np, rows.X, W))
 
 
 def as_dataset(rows: Block) -> InMemory:
