@@ -40,6 +40,8 @@ _NEWTON_SECONDS, _NEWTON_PASSES = 0.1, 20
 _MOST_WEIGHTS = 1 << 20
 #: A longer batch goes through Python's thread pool, whose hand-over it then repays.
 _MOST_BATCH_SECONDS = 0.02
+#: Over this many updates, the rounding of float32 weights shows in the costs.
+_MANY_UPDATES = 1000
 
 
 class Plan(NamedTuple):
@@ -112,7 +114,7 @@ def _solver(shape: Shape, job: Job) -> tuple[SolverName, Table]:
     if terms is None or not full or job.records:
         return "gradient descent", "data"
     linear, shortcuts = job.loss is LEAST_SQUARES, job.algorithm != "plain"
-    if not job.automatic or job.online or job.loss is PERCEPTRON:
+    if not job.automatic or job.loss is PERCEPTRON:
         factors = linear and shortcuts and _worth_factoring(shape, job.n_epochs)
         return "gradient descent", "factor" if factors else "data"
     small = not shape.scattered and shape.n_rows * (shape.n_features + shape.n_outputs) <= SMALL
@@ -129,7 +131,7 @@ def _numba(shape: Shape, job: Job) -> KernelName | None:
         job.rows_per_batch(shape.n_rows),
         job.n_models * shape.n_outputs * shape.n_features,
     )
-    loops = job.update is not None and not job.wide_weights
+    loops = job.update is not None
     if shape.sparse:
         if job.predicts or (size < shape.n_rows and not loops):
             return None
@@ -156,6 +158,13 @@ def _on_cpu(shape: Shape, job: Job, newton: bool, spent: float) -> tuple[KernelN
         many_updates = shape.n_rows >= 16 * job.rows_per_batch(shape.n_rows)
         repays = spent + seconds >= _LOADING_SECONDS and (many_updates or seconds > _LEAST_SECONDS)
     return (kernel, "the work repays compiling") if repays else ("reference", "too little work")
+
+
+def rounding_adds_up(shape: Shape, job: Job, plan: Plan) -> bool:
+    """Whether batches make so many updates that the weights need float64, whatever X is."""
+    n_updates = job.n_epochs * -(-shape.n_rows // job.rows_per_batch(shape.n_rows))
+    # The block form rounds once for a block of updates.
+    return bool(job.batch_size) and n_updates > _MANY_UPDATES and plan.kernel != "block form"
 
 
 def plain_kernel(shape: Shape) -> KernelName:

@@ -8,7 +8,11 @@ from adaline_xp._types import Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.libraries import to_host
 from adaline_xp.kernels.protocol import EpochChunk, Job
+from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
+
+#: An automatic step falls in so many stages. Within one, lazy updates of sparse rows are cheap.
+_STAGES = 32
 
 
 class Batches:
@@ -28,9 +32,13 @@ class Batches:
         self.n_rows = n_rows = data.shape.n_rows
         size = job.rows_per_batch(n_rows)
         self.per_epoch = -(-n_rows // size)
+        self.first, self.last = t, t + settings.n_iter * self.per_epoch
+        self.fades = settings.eta is None and settings.loss is not PERCEPTRON
         # One value stands for all batches unless the last is shorter, and that matters.
         self.batch_weights = np.full(1, total_weight * size / n_rows)
         self.mean = settings.mean and settings.eta is not None
+        if self.fades:  # Each batch carries an equal share of the penalty.
+            self.batch_weights[0], penalised = total_weight / self.per_epoch, False
         if n_rows % size and (self.mean or penalised):
             self.batch_weights = np.repeat(self.batch_weights, self.per_epoch)
             self.batch_weights[-1] *= n_rows % size / size
@@ -39,9 +47,13 @@ class Batches:
         self.size = size
 
     @property
+    def finished(self) -> bool:
+        return self.t >= self.last
+
+    @property
     def most_epochs(self) -> int:
         """Bounds the memory of a chunk."""
-        scheduled = self.settings.schedule or self.settings.power_t
+        scheduled = self.settings.schedule or self.settings.power_t or self.fades
         return max(
             1, (1 << 21) // (self.n_rows if self.generator else self.per_epoch if scheduled else 1)
         )
@@ -58,6 +70,11 @@ class Batches:
                 )
         elif settings.power_t:
             scales = np.arange(times.start, times.stop, dtype=float) ** -settings.power_t
+        elif self.fades:
+            # Full steps for half of the fit. Then they fall to nothing, and so does their noise.
+            done = np.arange(times.start, times.stop, dtype=float) - (self.first + 0.5)
+            stage = np.floor(done * (_STAGES / (self.last - self.first)))
+            scales = np.minimum(2 - (2 * stage + 1) / _STAGES, 1) ** 2
         else:
             return 1.0
         return scales.reshape(n_epochs, -1)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.dispatch.build import make_kernel, make_plan
-from adaline_xp.dispatch.choose import Plan
+from adaline_xp.dispatch.build import make_kernel
+from adaline_xp.dispatch.choose import Plan, rounding_adds_up
 from adaline_xp.kernels.protocol import EpochChunk, Job
 from adaline_xp.rule import update as rule
 from adaline_xp.rule.losses import PERCEPTRON
@@ -21,7 +21,7 @@ from adaline_xp.solvers.batches import Batches
 from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Carry, Start, cold_start, given_weights, raw_weights
-from adaline_xp.solvers.step_sizes import step_sizes
+from adaline_xp.solvers.step_sizes import StepSizes
 
 #: The length of a step, between which the driver looks for divergence and hears Ctrl-C.
 _STEP_SECONDS = 0.25
@@ -42,18 +42,14 @@ class GradientDescent:
         job: Job,
         runs: Sequence[Settings],
         starts: Sequence[Start],
+        sizes: StepSizes,
     ) -> None:
-        self.problem, self.runs, self.starts, first, data = (
-            problem,
-            runs,
-            starts,
-            runs[0],
-            problem.data,
-        )
-        self.sizes = sizes = step_sizes(problem, runs)
+        self.problem, self.runs, self.starts, self.sizes = problem, runs, starts, sizes
+        first, data = runs[0], problem.data
         # Automatic steps span the square of the range of the features.
-        if sizes.scaled and np.abs(np.log10(sizes.rate[sizes.rate > 0])).max(initial=0) > 30:
-            plan = make_plan(data, job := job._replace(wide_weights=data.dtype == np.float32))
+        extreme = sizes.scaled and np.abs(np.log10(sizes.rate[sizes.rate > 0])).max(initial=0) > 30
+        if extreme or rounding_adds_up(data.shape, job, plan):
+            job = job._replace(wide_weights=data.dtype == np.float32)
         if plan.table == "factor":
             data = data.like(factor.reduce_rows(data).data(None))
         self.plan, self.job, self.tol = plan, job, first.tol if job.watched else None
@@ -97,14 +93,13 @@ class GradientDescent:
 
     def _hyperparameters(self) -> Hyperparameters:
         rate, momentum = self.sizes.rate[:, None, :].astype(self.dtype), self.runs[0].momentum
-        slopes = np.arange(rate.shape[2]) > 0
-        strengths = (np.array([getattr(run, name) for run in self.runs]) for name in ("l2", "l1"))
-        l2, l1 = (
-            (s[:, None, None] * slopes).astype(self.dtype) if s.any() else None for s in strengths
-        )
+        strengths = np.zeros((2, *rate.shape))
+        strengths[..., 1:] = np.array([[run.l2, run.l1] for run in self.runs]).T[..., None, None]
+        strengths[0, ..., 1:] *= self.sizes.l2_scale
+        l2, l1 = (part.astype(self.dtype) if part.any() else None for part in strengths)
         return Hyperparameters(rate, l2, l1, np.asarray(momentum, self.dtype) if momentum else None)
 
-    def _value_and_grad(self, W: Host) -> list[Host]:
+    def value_and_grad(self, W: Host) -> list[Host]:
         return list(map(self.device.get, self.kernel.value_and_grad(self.device.put(W))))
 
     def _norms(self, W: Host, gradient: Host) -> Host:
@@ -113,7 +108,7 @@ class GradientDescent:
 
     @functools.cached_property
     def _limit(self) -> Host:
-        return (self.tol or 0) ** 2 * self._norms(self.cold, self._value_and_grad(self.cold)[1])
+        return (self.tol or 0) ** 2 * self._norms(self.cold, self.value_and_grad(self.cold)[1])
 
     def _within_tol(self, W: Host, gradient: Host) -> Host:
         """Whether each model's gradient is within the limit, or too small to move its weights."""
@@ -135,7 +130,7 @@ class GradientDescent:
 
     def _watched_epoch(self, state: Descent) -> tuple[Descent, Host]:
         """A full batch with a `tol`, whose gradient serves both the test and the update."""
-        device, (costs, gradient) = self.device, self._value_and_grad(state.W)
+        device, (costs, gradient) = self.device, self.value_and_grad(state.W)
         old = State(*(None if part is None else device.get(part) for part in state.on_device))
         new = rule.update(
             np,
@@ -165,7 +160,7 @@ class GradientDescent:
             converged = (
                 state.converged
                 if self.tol is None
-                else self._within_tol(W, self._value_and_grad(W)[1])
+                else self._within_tol(W, self.value_and_grad(W)[1])
             )
             state = Descent(moved, W, converged)
         reached = np.flatnonzero(state.converged).tolist()
@@ -178,7 +173,7 @@ class GradientDescent:
 
     @functools.cached_property
     def _starting_costs(self) -> Host:
-        return self._value_and_grad(self.initial)[0]
+        return self.value_and_grad(self.initial)[0]
 
     def first_cost(self, model: int) -> float:
         known = self.starts[model].carry.first_cost

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
+from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import conditioning, feature_statistics, safe_step
+from adaline_xp.solvers.feature_statistics import Columns
 from adaline_xp.solvers.problem import Problem
 
 
@@ -23,27 +24,29 @@ class StepSizes(NamedTuple):
     #: Whether the steps are for scaled features, and the bias to start from.
     scaled: bool = False
     bias: Host | None = None
+    #: What multiplies L2's strength for each feature.
+    l2_scale: Host | float = 1.0
 
 
-def _scaled(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
-    """For batches: centre and scale the features, and take the largest safe step."""
+def given(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
+    """A numeric `eta`. The perceptron's automatic step is 1."""
+    eta = np.array([run.eta or 1.0 for run in runs])
+    return StepSizes(eta, eta[:, None] * safe_step.unscaled(problem.data, runs[0]))
+
+
+def scaled(
+    problem: Problem, runs: Sequence[Settings], columns: Columns, l2_scale: Host | float
+) -> tuple[StepSizes, Host]:
+    """The largest safe step for batches of centred and scaled features, and that scale."""
     data, first, l2 = problem.data, runs[0], np.array([run.l2 for run in runs])
-    columns = feature_statistics.describe(data, first.algorithm)
     centre, scale = conditioning.standardise(columns, data.dtype, first.fit_intercept, 32**-0.5)
     bias = problem.target_means() if first.loss is LEAST_SQUARES and first.fit_intercept else None
     eigenvalue = safe_step.batch_eigenvalue(data, first, centre, scale)
     feature_statistics.require_in_range(data, np.array(eigenvalue))
     curvature = safe_step.MARGIN * (first.loss.curvature or 1) * eigenvalue
     eta = 1 / curvature if curvature > 0 else 0.0
-    # Dividing by 1 + step·l2 makes the L2 term a proximal step, which is stable at any strength.
-    weight = problem.heaviest_batch(first.rows_per_batch(data.shape.n_rows)) if l2.any() else 0.0
-    rate = eta * scale / (1 + eta * scale * (np.arange(len(scale)) > 0) * weight * l2[:, None])
-    return StepSizes(np.full(len(runs), eta), rate, centre, True, bias)
-
-
-def step_sizes(problem: Problem, runs: Sequence[Settings]) -> StepSizes:
-    first = runs[0]
-    if first.eta is not None or first.loss is PERCEPTRON:
-        eta = np.array([run.eta or 1.0 for run in runs])
-        return StepSizes(eta, eta[:, None] * safe_step.unscaled(problem.data, first))
-    return _scaled(problem, runs)
+    rate = np.tile(eta * scale, (len(runs), 1))
+    if l2.any():  # This makes the L2 term a proximal step, which is stable at any strength.
+        weight = problem.heaviest_batch(first.rows_per_batch(data.shape.n_rows))
+        rate[:, 1:] /= 1 + rate[:, 1:] * weight * l2[:, None] * l2_scale
+    return StepSizes(np.full(len(runs), eta), rate, centre, True, bias, l2_scale), scale

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,16 @@ from adaline_xp.kernels.numba.launch import NumbaKernel, aligned_zeros, frozen
 from adaline_xp.kernels.numba.loops import RUN, Scratch, Source
 from adaline_xp.kernels.numba.simd import GROUPS, VECTOR_BYTES
 from adaline_xp.kernels.numba.team import CLOSED, QUEUE_SIZE, Team
-from adaline_xp.kernels.numba.training_loops import Model, train_batches, train_samples
+from adaline_xp.kernels.numba.training_loops import (
+    L1,
+    L2,
+    RATE,
+    VELOCITY,
+    Model,
+    W,
+    train_batches,
+    train_samples,
+)
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.update import Hyperparameters, State
@@ -55,11 +66,37 @@ class _Dense(NumbaKernel):
     def _seconds(self, n_rows: int) -> float:
         return n_rows * (self.n_features + 32) * (2e-10 + 3e-11 * self.n_outputs)
 
-    def _cells(self) -> tuple[Host, Host]:
-        cells = aligned_zeros((5, *self.padded), self.dtype)
-        return cells, cells[:, : self.n_outputs, : 1 + self.n_features].reshape(
-            5, *self.weights_shape
+    def _train(
+        self,
+        launch: Callable[[Model, Source, int, int], None],
+        state: State,
+        hyper: Hyperparameters,
+        chunk: EpochChunk,
+        update_seconds: float,
+    ) -> EpochResult:
+        job, cells = self.job, aligned_zeros((5, *self.padded), self.held)
+        planes = cells[:, : self.n_outputs, : 1 + self.n_features].reshape(5, *self.weights_shape)
+        given = {W: state.W, VELOCITY: state.velocity, RATE: hyper.rate, L2: hyper.l2, L1: hyper.l1}
+        for plane, values in given.items():
+            if values is not None:
+                planes[plane] = values
+        model = Model(
+            cells=cells,
+            rounded=cells[W] if self.held == self.dtype else self._laid_out(state.W),
+            momentum=self.held.type(hyper.momentum or 0),
+            factors=frozen(chunk.factors, self.held),
+            costs=np.zeros((chunk.n_epochs, job.n_models)),
+            scores=np.empty((self.n_rows * job.records, self.n_outputs), self.dtype),
         )
+        self._run(functools.partial(launch, model), self.source, chunk, update_seconds)
+        velocity = None if state.velocity is None else planes[VELOCITY].copy()
+        scores = model.scores if job.records else None
+        return EpochResult(State(planes[W].copy(), velocity), model.costs, scores)
+
+    def _laid_out(self, W: Host) -> Host:
+        weights = aligned_zeros(self.padded, self.dtype)
+        weights[: self.n_outputs, : W.shape[-1]] = W.reshape(self.n_outputs, -1)
+        return weights
 
 
 class DenseGradient(_Dense):
@@ -79,11 +116,6 @@ class DenseGradient(_Dense):
                 self.group,
                 lambda: self._sums(self.source, weights, none),
             )
-
-    def _laid_out(self, W: Host) -> Host:
-        weights = aligned_zeros(self.padded, self.dtype)
-        weights[: self.n_outputs, : W.shape[-1]] = W.reshape(self.n_outputs, -1)
-        return weights
 
     def _task_rows(self, n_rows: int) -> int:
         # Setting a task up costs as much as some two hundred rows.
@@ -140,7 +172,7 @@ class DenseBatches(_Dense):
         self.part_rows = min(RUN, round_up(-(-size // n_parts), 16))
         self._compile(train_batches, self.source, self.group, self._no_epochs)
 
-    def _in_team(self, source: Source, model: Model, first: int, last: int) -> None:
+    def _in_team(self, model: Model, source: Source, first: int, last: int) -> None:
         n_parts = -(-self.size // self.part_rows)
         long = self._seconds(self.size) * (last - first) > 5e-4
         n_helpers = min(n_parts, thread_limit()) - 1 if long else 0
@@ -163,7 +195,7 @@ class DenseBatches(_Dense):
 
     def run_epochs(self, state: State, hyper: Hyperparameters, chunk: EpochChunk) -> EpochResult:
         seconds = self._seconds(self.size + 8)
-        return self._train(self._in_team, self.source, *self._cells(), state, hyper, chunk, seconds)
+        return self._train(self._in_team, state, hyper, chunk, seconds)
 
 
 class DenseSamples(_Dense):
@@ -174,12 +206,10 @@ class DenseSamples(_Dense):
         self._compile(train_samples, self.source, None, self._no_epochs)
 
     def run_epochs(self, state: State, hyper: Hyperparameters, chunk: EpochChunk) -> EpochResult:
-        def launch(source: Source, model: Model, first: int, last: int) -> None:
+        def launch(model: Model, source: Source, first: int, last: int) -> None:
             self.loop(source, self._tile_scratch(1), model, first, last)
 
-        return self._train(
-            launch, self.source, *self._cells(), state, hyper, chunk, self._seconds(8)
-        )
+        return self._train(launch, state, hyper, chunk, self._seconds(8))
 
 
 class AroundBlas(NumbaKernel):

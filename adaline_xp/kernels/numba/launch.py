@@ -15,10 +15,10 @@ from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.numba.compiler import compiled
 from adaline_xp.kernels.numba.loops import Scratch, Source
 from adaline_xp.kernels.numba.sparse_loops import Csr
-from adaline_xp.kernels.numba.training_loops import L1, L2, RATE, VELOCITY, Model, W
-from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
+from adaline_xp.kernels.protocol import EpochChunk, Job
 from adaline_xp.kernels.reference import ReferenceKernel
 from adaline_xp.kernels.traced import loss_program, update_program
+from adaline_xp.kernels.tracing import Program
 from adaline_xp.rule.update import Hyperparameters, State
 
 #: Compiled code does not see Ctrl-C, so it returns this often.
@@ -51,6 +51,7 @@ class NumbaKernel(ReferenceKernel):
     def __init__(self, data: InMemory, job: Job, centre: Host | None) -> None:
         super().__init__(data, job, centre)
         self.dtype, self.n_features = data.dtype, data.shape.n_features
+        self.held = np.dtype(float) if job.wide_weights else data.dtype
         self.n_outputs = job.n_models * data.shape.n_outputs
         self.weights_shape = job.n_models, data.shape.n_outputs, 1 + self.n_features
 
@@ -93,6 +94,7 @@ class NumbaKernel(ReferenceKernel):
         source: Source,
         variant: Hashable,
         rehearse: Callable[[], object],
+        *more: Program,
     ) -> None:
         """`rehearse` calls the loop with nothing to do, so that any failure comes now."""
         job, X = self.job, source.X
@@ -104,45 +106,27 @@ class NumbaKernel(ReferenceKernel):
         programs = [] if job.predicts else [loss_program(job.loss)]
         if loop.__name__.startswith("train") and job.update is not None:
             programs.append(update_program(job.update))
+            variant = variant, self.held.str
         key = self.dtype.str, variant, source.table is None, *kinds
-        self.loop = found = compiled(loop, tuple(programs), key, job.loss.built_in)
+        self.loop = found = compiled(loop, (*programs, *more), key, job.loss.built_in)
         if not found.func.signatures:  # type: ignore[attr-defined]
             with compiling():
                 rehearse()
 
     def _no_epochs(self) -> None:
-        zeros = np.zeros(self.weights_shape, self.dtype)
+        zeros = np.zeros(self.weights_shape, self.held)
         self.run_epochs(State(zeros), Hyperparameters(zeros), EpochChunk(0, np.ones((1, 1, 2))))
 
-    def _train(
+    def _run(
         self,
-        launch: Callable[[Source, Model, int, int], None],
+        launch: Callable[[Source, int, int], None],
         source: Source,
-        cells: Host,
-        planes: Host,
-        state: State,
-        hyper: Hyperparameters,
         chunk: EpochChunk,
         update_seconds: float,
-    ) -> EpochResult:
-        """Run a whole chunk. `planes` views `cells` in the layout of the weights."""
-        job = self.job
-        given = {W: state.W, VELOCITY: state.velocity, RATE: hyper.rate, L2: hyper.l2, L1: hyper.l1}
-        for plane, values in given.items():
-            if values is not None:
-                planes[plane] = values
-        model = Model(
-            cells=cells,
-            momentum=cells.dtype.type(hyper.momentum or 0),
-            factors=frozen(chunk.factors, cells.dtype),
-            costs=np.zeros((chunk.n_epochs, job.n_models)),
-            scores=np.empty((self.n_rows * job.records, self.n_outputs), self.dtype),
-        )
+    ) -> None:
+        """Launch the updates of a whole chunk, some at a time."""
         if chunk.order is not None:
             source = source._replace(order=frozen(chunk.order, np.intp))
-        n_updates = chunk.n_epochs * -(-self.n_rows // job.rows_per_batch(self.n_rows))
+        n_updates = chunk.n_epochs * -(-self.n_rows // self.job.rows_per_batch(self.n_rows))
         for call in spans(0, n_updates, math.ceil(_CALL_SECONDS / update_seconds)) or [slice(0, 0)]:
-            launch(source, model, call.start, call.stop)
-        velocity = None if state.velocity is None else planes[VELOCITY].copy()
-        scores = model.scores if job.records else None
-        return EpochResult(State(planes[W].copy(), velocity), model.costs, scores)
+            launch(source, call.start, call.stop)

@@ -22,12 +22,14 @@ from adaline_xp.kernels.numba.loops import (
 )
 from adaline_xp.kernels.numba.team import Team
 
-#: The planes of `Model.cells`. Only sparse rows have the last.
-W, VELOCITY, RATE, L2, L1, GRADIENT = range(6)
+#: The planes of `Model.cells`.
+W, VELOCITY, RATE, L2, L1 = range(5)
 
 
 class Model(NamedTuple):
-    cells: Array  # (5, padded K·m, padded 1 + n); for sparse rows, (6, 1 + n, K·m)
+    cells: Array  # (5, padded K·m, padded 1 + n)
+    #: The weights in the dtype of the rows. It is their plane of `cells`, unless that is wider.
+    rounded: Array
     momentum: Any
     factors: Array
     costs: Array  # (epochs, K)
@@ -35,7 +37,7 @@ class Model(NamedTuple):
 
 
 @helper
-def factors_at(model: Model, epoch: int, batch: int) -> tuple[Any, Any]:
+def factors_at(model: Any, epoch: int, batch: int) -> tuple[Any, Any]:
     factors = model.factors
     epoch, batch = min(epoch, factors.shape[0] - 1), min(batch, factors.shape[1] - 1)
     return factors[epoch, batch, 0], factors[epoch, batch, 1]
@@ -53,7 +55,7 @@ def descend_line(
             (
                 cells[W, line, k],
                 cells[VELOCITY, line, k],
-                factor * gradient[k],
+                cells.dtype.type(factor * gradient[k]),
                 cells[RATE, line, k],
                 cells[L2, line, k],
                 cells[L1, line, k],
@@ -137,11 +139,15 @@ def train_batches(
     for number in range(first, last):
         epoch, batch = divmod(number, -(-n_rows // size))
         start, stop = batch * size, min((batch + 1) * size, n_rows)
-        _sum_batch(loss, source, scratch, team, cells[W], model.costs[epoch], epoch, start, stop)
+        _sum_batch(
+            loss, source, scratch, team, model.rounded, model.costs[epoch], epoch, start, stop
+        )
         if not team.leads:
             return
         for j in range(len(G)):
             descend_line(update, model, j, one, G[j], factors_at(model, epoch, batch))
+            for k in range(G.shape[1] if cells.itemsize > G.itemsize else 0):
+                model.rounded[j, k] = cells[W, j, k]
 
 
 @njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)

@@ -29,7 +29,9 @@ def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
     z = window.scores(rows, W)
     delta, cost = loss.function(np, z, rows.Y)
     least = delta * delta / (2 * cost.sum(axis=1, keepdims=True) + 1e-12)
-    return np.asarray(np.maximum(loss.hessian(np, z, rows.Y).variances(), least) * rows.weight[:, None])
+    return np.asarray(
+        np.maximum(loss.hessian(np, z, rows.Y).variances(), least) * rows.weight[:, None]
+    )
 
 
 def _gram(A: Host, weight: Host) -> Host:

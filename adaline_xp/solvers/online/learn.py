@@ -93,7 +93,10 @@ def learn(
         feature_statistics.require_in_range(data, np.array(cost))
         if settings.half_life is not None:
             decay = 0.5 ** (n_rows / settings.half_life)
-            stream, counted = _aged(stream, decay), n_rows * aged.total_weight / problem.total_weight
+            stream, counted = (
+                _aged(stream, decay),
+                n_rows * aged.total_weight / problem.total_weight,
+            )
         stream = stream._replace(
             n_rows=stream.n_rows + counted, total_weight=stream.total_weight + aged.total_weight
         )

@@ -97,7 +97,9 @@ def minimise(objective: Objective, inverse: Host | None, measure: Callable[[Poin
     point = objective.at(objective.first)
     for _ in range(_ROUNDS):
         before, fresh = point, inverse is None
-        point, converged = _descend(objective, point, measure(point) if inverse is None else inverse)
+        point, converged = _descend(
+            objective, point, measure(point) if inverse is None else inverse
+        )
         # A preconditioner does not see the weights that L1 held when it was made.
         if (converged and (fresh or objective.penalty.l1 is None)) or (fresh and point is before):
             break

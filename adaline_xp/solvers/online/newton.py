@@ -167,7 +167,9 @@ class _Consolidation:
         )
         self.chunk: Term | None = None
         if call.large:
-            kernel = kernel_of(call.problem.data, self.loss, call.settings.algorithm, stream.centre, 20)
+            kernel = kernel_of(
+                call.problem.data, self.loss, call.settings.algorithm, stream.centre, 20
+            )
             self.chunk = functools.partial(on_backend, kernel)
 
     def objective(self, penalty: Penalty) -> Objective:
@@ -200,7 +202,11 @@ class _Consolidation:
         if self.chunk or len(rows.Y) >= self.call.capacity:
             old, kept = _split(rows, variances, self.moments, int(_KEPT * self.call.capacity) + 1)
             added = curvature.measure(window.select(rows, old), variances[old], form)
-            rows, raw, variances = window.select(rows, kept), window.select(raw, kept), variances[kept]
+            rows, raw, variances = (
+                window.select(rows, kept),
+                window.select(raw, kept),
+                variances[kept],
+            )
             gradient = point.of_rows - _on_host(rows, self.loss, W)[1]
         of_window = curvature.measure(rows, variances, form)
         hessian, linear = _sum(self.hessian, added), self.linear
