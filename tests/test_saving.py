@@ -93,8 +93,8 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
 
 
 def test_a_newer_file_is_refused(tmp_path):
-    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 2}))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 3}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         adaline_xp.load(tmp_path / "new.npz")
 
 

@@ -1,25 +1,53 @@
-"""The `.npz` file of a fitted model. docs/reference.md specifies the format."""
+"""The `.npz` file of a fitted model. The docs specify the format."""
 
 from __future__ import annotations
 
 import json
 import os
-import uuid
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from adaline_xp._types import Host
+from adaline_xp.data.libraries import is_sparse
+from adaline_xp.estimators import archive, validation
+from adaline_xp.estimators.validation import EVALUATIONS
+from adaline_xp.solvers.online import state as streams
+from adaline_xp.solvers.online import window
+from adaline_xp.solvers.online.state import Stream
 from adaline_xp.solvers.start import Carry
 
-FORMAT, VERSION = "adaline_xp", 1
+FORMAT, VERSION = "adaline_xp", 2
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")
 #: A model from release 0.1 lacks these.
 _RESOLVED = ("activation_", "alpha_")
+_CSR = ("data", "indices", "indptr")
+_STREAM_ARRAYS = (*streams.shapes("factor", 0, 0), "X", "Y", "weight")
+_ENTRIES = {1: {"header", "coef", "intercept", "cost", "classes", "velocity", "shuffle_key"}}
+_ENTRIES[2] = _ENTRIES[1] | {
+    *(name.removesuffix("_") for name in EVALUATIONS),
+    *(f"stream_{name}" for name in (*_STREAM_ARRAYS, *_CSR)),
+}
+#: What NumPy, JSON and ZIP raise on bytes that they cannot parse.
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
@@ -58,25 +86,64 @@ def _restored(value: Any) -> Any:
         return value
     if "pairs" in value:
         return dict(value["pairs"])
+    validation.check_twister("random_state", *value["mt19937"][:2])
     generator = np.random.RandomState(0)
     state: Any = ("MT19937", *value["mt19937"])
     generator.set_state(state)
     return generator
 
 
+def _split(fields: Mapping[str, Any], prefix: str = "") -> tuple[dict[str, Any], dict[str, Host]]:
+    """The fields that go into the header, and the entries for the others."""
+    arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+    plain = {name: _plain(name, value) for name, value in fields.items() if name not in arrays}
+    return plain, {prefix + name: array for name, array in arrays.items()}
+
+
+def _flattened(stream: Stream) -> dict[str, Any]:
+    """The fields of a stream, with its window in one piece."""
+    fields = stream._asdict() | {"X": None, "Y": None}
+    if rows := window.rows_of(stream):
+        parts = {name: getattr(rows.X, name) for name in _CSR} if is_sparse(rows.X) else {}
+        fields |= (parts or {"X": rows.X}) | {"Y": rows.Y}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _stream(plain: dict[str, Any], arrays: Mapping[str, Host], n_features: int) -> dict[str, Any]:
+    if set(plain) != set(Stream._fields) - set(_STREAM_ARRAYS):
+        raise ValueError(f"its stream has the fields {sorted(plain)}")
+    fields = dict(plain)
+    fields.update((name.removeprefix("stream_"), array) for name, array in arrays.items())
+    if "data" in fields:
+        parts = tuple(map(fields.pop, _CSR))
+        if any(part.dtype.kind != "i" for part in parts[1:]):
+            raise ValueError("its stream's indices are not integers")
+        fields["X"] = scipy.sparse.csr_array(parts, (len(fields["Y"]), n_features))
+    if "X" in fields or "Y" in fields:
+        fields["X"], fields["Y"] = (fields["X"],), (fields["Y"],)
+    return Stream(**fields)._asdict()
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    arrays = {"coef": model.coef_, "intercept": model.intercept_, "cost": model.cost_}
-    arrays |= {name: value for name, value in model._carry.items() if isinstance(value, np.ndarray)}
+    carry, arrays = _split({k: value for k, value in model._carry.items() if k != "stream"})
+    arrays |= {"coef": model.coef_, "intercept": model.intercept_, "cost": model.cost_}
+    arrays |= {name[:-1]: getattr(model, name) for name in EVALUATIONS if hasattr(model, name)}
     header = {
         "format": FORMAT,
         "version": VERSION,
         "estimator": model.__sklearn_tags__().estimator_type,
         "parameters": {name: _plain(name, value) for name, value in model.get_params().items()},
         "fitted": {name: _plain(name, getattr(model, name)) for name in _FITTED + _RESOLVED},
-        "carry": {
-            name: _plain(name, value) for name, value in model._carry.items() if name not in arrays
-        },
+        "carry": carry,
     }
+    try:
+        validation.check(model)
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved, as it would not load: {error}") from error
+    kept = model._carry["stream"]
+    if kept and kept["checksum"] == streams.checksum(model._weights()):
+        header["stream"], entries = _split(_flattened(Stream(**kept)), "stream_")
+        arrays |= entries
     if hasattr(model, "feature_names_in_"):
         header["feature_names"] = model.feature_names_in_.tolist()
     if hasattr(model, "classes_"):
@@ -85,75 +152,52 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             header["classes"] = [_plain("classes_", label) for label in model.classes_]
         else:
             arrays["classes"] = model.classes_
-    arrays["header"] = np.array(json.dumps(header))
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            np.savez(file, allow_pickle=False, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    archive.write(path, arrays | {"header": np.array(json.dumps(header))})
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, Any]) -> Any:
     model = kinds[header["estimator"]](
         **{name: _restored(value) for name, value in header["parameters"].items()}
     )
-    vars(model).update({name: header["fitted"][name] for name in _FITTED})
-    model.coef_, model.intercept_, model.cost_ = (
-        arrays["coef"],
-        arrays["intercept"][()],
-        arrays["cost"],
-    )
-    model._carry = {
-        name: arrays[name] if name in arrays else header["carry"][name] for name in Carry._fields
-    }
+    fitted = header["fitted"]
+    vars(model).update({name: fitted[name] for name in _FITTED})
+    vars(model).update({name: fitted[name] for name in _RESOLVED if name in fitted})
+    vars(model).update({name: arrays[name[:-1]] for name in EVALUATIONS if name[:-1] in arrays})
+    model.coef_, model.intercept_ = arrays["coef"], arrays["intercept"][()]
+    model.cost_ = arrays["cost"]
+    absent = {"stream"} if header["version"] > 1 else {"stream", "total_weight"}
+    given = header["carry"] | arrays
+    if any(isinstance(given[name], list) for name in ("velocity", "shuffle_key")):
+        raise ValueError("its velocity or shuffle_key is not an entry")
+    model._carry = {name: given[name] for name in Carry._fields if name not in absent}
+    entries = {name: array for name, array in arrays.items() if name.startswith("stream_")}
+    if entries or "stream" in header:
+        model._carry["stream"] = _stream(header["stream"], entries, model.n_features_in_)
     if "feature_names" in header:
         model.feature_names_in_ = np.array(header["feature_names"], object)
-    n_outputs = len(np.atleast_2d(model.coef_))
     if header["estimator"] == "classifier":
         model._multilabel = header["multilabel"]
         model.classes_ = (
             np.array(header["classes"], object) if "classes" in header else arrays["classes"]
         )
-        if len(model.classes_) != max(n_outputs, 2):
-            raise ValueError("its classes do not match its weights")
-    if model.coef_.shape[-1] != model.n_features_in_ or model.intercept_.size != n_outputs:
-        raise ValueError("the shapes of its weights do not match")
-    resolved = {name: header["fitted"][name] for name in _RESOLVED if name in header["fitted"]}
-    model.__dict__ = upgraded(vars(model) | resolved)
+    model.__dict__ = upgraded(vars(model))
+    validation.check(model)
     return model
 
 
 def load(path: str | os.PathLike[str], kinds: Mapping[str, Any]) -> Any:
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                header = json.loads(archive["header"].item())
-                if header["format"] != FORMAT:
-                    raise ValueError(f"its format is {header['format']!r}")
-                if header["version"] <= VERSION:
-                    if archive.zip.testzip():  # type: ignore[union-attr]
-                        raise ValueError("a checksum is wrong")
-                    return _build(header, dict(archive), kinds)
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            OSError,
-            EOFError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+            entries = archive.Archive(file)
+            header = json.loads(entries.read("header").item())
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if not header["version"] > VERSION:
+                return _build(header, entries.read_all(_ENTRIES[header["version"]]), kinds)
+        except _DAMAGE as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
             raise ValueError(
-                f"{os.fspath(path)} is damaged, or is not an adaline_xp model: {error}"
+                f"{os.fspath(path)} is damaged, or is not an adaline_xp model: {cause}"
             ) from error
     raise ValueError(
         f"{os.fspath(path)} has format version {header['version']}, which is newer than this "

@@ -1,7 +1,7 @@
 """Lazy updates for sparse rows, for Numba.
 
-A penalty or momentum moves every weight at every update. A line of weights that no row meets is left
-behind instead, and catches up when one does. What it missed is read off the traced update.
+A penalty or momentum moves every weight at every update. A line of weights that no row meets is
+left behind instead, and catches up when one does. What it missed is read off the traced update.
 """
 
 from __future__ import annotations
@@ -109,8 +109,9 @@ def descend(
 ) -> None:
     """Update one line, whose gradient is `factor` times `gradient`."""
     W, V, held, (n_models, m) = lines.W, lines.velocity, lines.W.dtype.type, sizes(lines)
+    shared = lines.momentum, factors[0], factors[1]
     for k in range(n_models):
-        rest = terms_of(lines, line, k) + (lines.momentum,) + factors
+        rest = terms_of(lines, line, k) + shared
         first = np.uintp(k) * m
         if len(lines.kind) >= COASTS and lines.momentum:
             for j in range(first, first + m):
@@ -129,7 +130,8 @@ def _idle(
     """The weight and velocity after an update with no gradient and no L1."""
     rate, l2, _ = terms_of(lines, line, k)
     own = w, v, 0.0, np.float64(rate), np.float64(l2), 0.0, np.float64(lines.momentum)
-    return simd.evaluate(update, own + (np.float64(factors[0]), np.float64(factors[1])))
+    wide = np.float64(factors[0]), np.float64(factors[1])
+    return simd.evaluate(update, own + wide)
 
 
 @helper
@@ -199,7 +201,8 @@ def catch_up(
     update: Any, shrinkage: Any, lines: Lines, log: Backlog, line: Any, zeros: Array
 ) -> None:
     since = np.intp(log.stamps[line])
-    if len(lines.kind) == RESTS or since == log.clock[0]:
+    cheap = len(lines.lone) and len(lines.kind) == SHRINKS  # Cheaper than a mispredicted branch.
+    if len(lines.kind) == RESTS or (not cheap and since == log.clock[0]):
         return
     if log.replays or len(lines.kind) == REPLAYS:
         while since < log.clock[0] and not _is_zero(lines, line):

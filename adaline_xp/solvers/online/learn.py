@@ -84,7 +84,7 @@ def learn(
     start: Start,
     fit: Callable[[Block | None, Settings], Solution],
 ) -> Outcome:
-    """`aged` is `problem` with the weight that each of its `n_rows` weighted rows has at its end."""
+    """`n_rows` counts the rows that have weight. `aged` has what `half_life` leaves of that."""
     data, stream, decay = problem.data, _resumed(problem, settings, start), 1.0
     counted = float(n_rows)
     with data.active():

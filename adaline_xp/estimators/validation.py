@@ -1,0 +1,146 @@
+"""Checks that the attributes of a fitted model belong together, before a file is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from adaline_xp import checks, settings
+from adaline_xp.data.libraries import is_sparse
+from adaline_xp.data.placement import BACKENDS
+from adaline_xp.rule.losses import ACTIVATIONS
+from adaline_xp.solvers.online import state, window
+from adaline_xp.solvers.online.state import Stream
+from adaline_xp.solvers.start import Carry
+
+#: What a fit with an `eval_set` records.
+EVALUATIONS = ("eval_cost_", "eval_score_")
+_TWISTER_WORDS = 624
+
+
+def _require(holds: Any, complaint: str) -> None:
+    if not holds:
+        raise ValueError(complaint)
+
+
+def _numbers(name: str, value: Any, shape: tuple[int, ...], kinds: str = "f") -> None:
+    array = np.asarray(value)
+    real = array.dtype.kind in kinds and array.dtype.itemsize <= 8
+    _require(real, f"{name} cannot hold {array.dtype}")
+    _require(array.shape == shape, f"{name} has the shape {array.shape}, and not {shape}")
+    _require(np.isfinite(array).all(), f"{name} is not finite")
+
+
+def _amount(name: str, value: Any) -> None:
+    checks.number(name, value, "at least 0", lambda x: x >= 0)
+
+
+def _whole(name: str, value: Any, most: int) -> None:
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    _require(whole and 0 <= value <= most, f"{name} must be a whole number from 0 to {most}")
+
+
+def check_twister(name: str, key: Any, position: Any) -> None:
+    """NumPy would read beyond its key from a bad position, and never leave a key of zeros."""
+    _numbers(name, key, (_TWISTER_WORDS,), "iu")
+    _require(np.min(key) >= 0 and 0 < np.max(key[1:]) < 2**32, f"{name} is no generator's key")
+    _whole(f"the position in {name}", position, _TWISTER_WORDS)
+
+
+def _check_window(stream: Stream, n: int, m: int) -> None:
+    rows = window.rows_of(stream)
+    n_rows = 0 if rows is None else len(rows.Y)
+    _whole("the stream's n_pending", stream.n_pending, n_rows)
+    if rows is None:
+        _require(stream.weight is None, "the stream has weights for no rows")
+        return
+    if is_sparse(rows.X):
+        fits = stream.form == "diagonal" and rows.X.shape == (n_rows, n)
+        _require(fits, "the stream's X does not match its weights")
+        rows.X.check_format(full_check=True)
+        _numbers("the stream's X", rows.X.data, (rows.X.nnz,))
+    else:
+        _numbers("the stream's X", rows.X, (n_rows, n))
+    _numbers("the stream's Y", rows.Y, (n_rows, m))
+    _numbers("the stream's weight", rows.weight, (n_rows,))
+    _require(n_rows and np.asarray(rows.weight).min() >= 0, "the stream's weight is negative")
+
+
+def _check_stream(stream: Stream, n: int, m: int) -> None:
+    checks.choice("the stream's form", stream.form, get_args(state.Form))
+    _require(isinstance(stream.objective, str), "the stream's objective is not text")
+    _whole("the stream's checksum", stream.checksum, 2**32 - 1)
+    for name in ("n_rows", "total_weight", "inherited_weight", "decay", "strength"):
+        _amount(f"the stream's {name}", getattr(stream, name))
+    _require(stream.n_rows and stream.total_weight, "the stream has no sample weight")
+    _require(stream.decay <= 1, "the stream's decay is above 1")
+    needed = {"W", "centre"}
+    needed |= {"factor", "means"} if stream.form == "factor" else {"moments", "target_means"}
+    if stream.hessian is not None or stream.linear is not None:
+        needed |= {"hessian", "linear"}
+    for name, shape in state.shapes(stream.form, n, m).items():
+        if (array := getattr(stream, name)) is not None or name in needed:
+            _numbers(f"the stream's {name}", array, shape)
+            _require(array.dtype == np.float64, f"the stream's {name} is not float64")
+    _require(stream.moments is None or stream.moments[1:].min() >= 0, "a variance is negative")
+    _require(stream.factor is None or stream.factor[0, 0], "the stream's factor has no rows")
+    _check_window(stream, n, m)
+
+
+def _check_carry(carry: Carry, n: int, m: int) -> None:
+    _whole("t", carry.t, 2**62)
+    _amount("total_weight", carry.total_weight)
+    if carry.first_cost is not None:
+        _numbers("first_cost", carry.first_cost, ())
+    if carry.velocity is not None:
+        _numbers("velocity", carry.velocity, (m, 1 + n))
+    _whole("shuffle_position", carry.shuffle_position, _TWISTER_WORDS)
+    if carry.shuffle_key is not None:
+        check_twister("shuffle_key", carry.shuffle_key, carry.shuffle_position)
+    if carry.stream is not None:
+        _check_stream(Stream(**carry.stream), n, m)
+
+
+def _check_classes(model: Any, m: int) -> None:
+    classes, multilabel = model.classes_, checks.flag("multilabel", model._multilabel)
+    _require(classes.ndim == 1 and classes.dtype.kind not in "cV", "classes is no list of labels")
+    expected = m if multilabel or m > 2 else 2 * (m == 1)
+    _require(len(classes) == expected > 1, "classes does not match the weights")
+    _require((classes[:-1] < classes[1:]).all(), "classes is not sorted, or has a label twice")
+    _require(not multilabel or (classes == np.arange(m)).all(), "classes must number the outputs")
+    weights = model.class_weight
+    if isinstance(weights, Mapping):
+        for weight in weights.values():
+            _amount("class_weight", weight)
+    else:
+        checks.choice("class_weight", weights, (None, "balanced"), " or a dict")
+
+
+def check(model: Any) -> None:
+    """Raise a `ValueError` that names the first attribute or parameter that is wrong."""
+    n, axes = checks.count("n_features_in_", model.n_features_in_), np.ndim(model.coef_)
+    flat = axes == 1 and not model._classifies
+    m = max(len(model.coef_), 1) if axes == 2 else 1
+    _numbers("coef", model.coef_, (n,) if flat else (m, n), "fiu")
+    _numbers("intercept", model.intercept_, () if flat else (m,), "fiu")
+    _numbers("cost", model.cost_, (max(np.size(model.cost_), 1),))
+    for name in EVALUATIONS:
+        values = getattr(model, name, np.empty(0))
+        _require(values.ndim == 1 and values.dtype == np.float64, f"{name} is no float64 vector")
+    checks.count("n_iter_", model.n_iter_)
+    _amount("eta_", model.eta_)
+    _amount("alpha_", model.alpha_)
+    checks.choice("activation_", model.activation_, ACTIVATIONS)
+    texts = [model.backend_, model.algorithm_]
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        _require(names.shape == (n,), "feature_names does not match the weights")
+        texts += names.tolist()
+    _require(all(isinstance(text, str) for text in texts), "a name is not text")
+    if model._classifies:
+        _check_classes(model, m)
+    settings.resolve(vars(model), model._classifies, model._independent(m))
+    checks.choice("backend", model.backend, ("auto", *BACKENDS))
+    checks.flag("warm_start", model.warm_start)
+    _check_carry(Carry(**model._carry), n, m)
