@@ -1,14 +1,19 @@
+import io
 import json
 import pickle
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp.solvers.online import state, window
 from tests.reference import clouds, huber, weights_of
 
 X, y = clouds(50, 3, 3)
@@ -110,3 +115,128 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         AdalineRegressor().fit(X, y).save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.fixture
+def small_window(monkeypatch):
+    monkeypatch.setattr(window, "_LEAST_ROWS", 32)
+    monkeypatch.setattr(window, "_MOST_ROWS", 32)
+
+
+@pytest.mark.parametrize("form", ["factor", "blocks", "shared", "diagonal", "inherited"])
+def test_a_stream_goes_on_from_its_file_bit_for_bit(tmp_path, monkeypatch, small_window, form):
+    monkeypatch.setattr(state, "MOST_ELEMENTS", {"shared": 20, "diagonal": 1}.get(form, 1000))
+    model = AdalineClassifier(activation="linear" if form == "factor" else "auto", half_life=99)
+    data = scipy.sparse.csr_array(X) if form == "diagonal" else X
+    resumed = model.fit(X, y) if form == "inherited" else None
+    for start in range(0, 50, 2):
+        chunk = data[start : start + 2], y[start : start + 2], [0, 1, 2]
+        if resumed is model or resumed is None:
+            model.partial_fit(*chunk)
+        else:
+            assert_array_equal(resumed.partial_fit(*chunk).coef_, model.partial_fit(*chunk).coef_)
+        model.save(tmp_path / "model")
+        resumed = adaline_xp.load(tmp_path / "model")
+    assert resumed._carry["stream"]["form"] == form.replace("inherited", "blocks")
+
+
+@pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
+def test_a_model_of_release_0_1_becomes_an_automatic_stream(tmp_path, name):
+    path = Path(__file__).parent / "files" / name
+    model = adaline_xp.load(path) if name.endswith("npz") else pickle.loads(path.read_bytes())
+    before = model.set_params(eta="auto", momentum=0, schedule="constant").coef_
+    model.partial_fit(FRAME[:2], NAMES[:2]).save(tmp_path / "model")
+    moved = np.linalg.norm(adaline_xp.load(tmp_path / "model").coef_ - before)
+    assert 0 < moved < 0.2 * np.linalg.norm(before)
+
+
+def test_what_an_eval_set_recorded_comes_back(tmp_path):
+    model = AdalineRegressor().fit(X, y)
+    model.eval_cost_, model.eval_score_ = np.array([2.0, 1.0]), np.array([np.nan, 0.5])
+    model.save(tmp_path / "model")
+    loaded = adaline_xp.load(tmp_path / "model")
+    assert_array_equal(loaded.eval_cost_, model.eval_cost_, strict=True)
+    assert_array_equal(loaded.eval_score_, model.eval_score_, strict=True)
+
+
+def test_a_model_that_would_not_load_is_not_saved(tmp_path):
+    with pytest.raises(ValueError, match="cannot be saved.*n_iter"):
+        AdalineRegressor().fit(X, y).set_params(n_iter=-1).save(tmp_path / "model")
+
+
+@pytest.fixture(params=["textbook", "stream"])
+def entries(request, tmp_path, small_window):
+    """Those of a good file."""
+    if request.param == "stream":
+        model = AdalineClassifier().partial_fit(X, y, [0, 1, 2]).partial_fit(X[:1], y[:1])
+    else:
+        model = resumable().set_params(class_weight=None).fit(FRAME, y)
+    model.save(tmp_path / "good.npz")
+    with np.load(tmp_path / "good.npz") as archive:
+        return dict(archive)
+
+
+def assert_refused(path, entries, what):
+    np.savez(path, **entries)
+    try:
+        adaline_xp.load(path)
+    except ValueError as error:
+        assert "is damaged" in str(error)
+    else:
+        pytest.fail(f"The file loads with a bad {what}.")
+
+
+def test_every_entry_is_checked(tmp_path, entries):
+    for name, good in entries.items():
+        if name == "header":
+            continue
+        spoilt = good.astype(float)
+        spoilt.flat[-1] = np.nan
+        bad = [spoilt, good[None], good[:0], good.astype(complex), good.astype("V8")]
+        bad.append(good[::-1] if name == "classes" else good.astype(str))
+        for array in bad:
+            assert_refused(tmp_path / "bad.npz", entries | {name: array}, name)
+        if name not in ("stream_inverse", "header"):
+            assert_refused(
+                tmp_path / "bad.npz", {k: v for k, v in entries.items() if k != name}, name
+            )
+    assert_refused(tmp_path / "bad.npz", entries | {"extra": np.zeros(1)}, "entry")
+
+
+def test_every_field_of_the_header_is_checked(tmp_path, entries):
+    header = json.loads(entries["header"].item())
+    changes = [{key: bad} for key in header for bad in ([1], -1)]
+    for part in ("parameters", "fitted", "carry", "stream"):
+        for key in set(header.get(part, ())) - {"verbose"}:
+            changes += [{part: header[part] | {key: bad}} for bad in ([1], float("nan"))]
+    changes.append({"carry": header["carry"] | {"shuffle_position": 10**6}})
+    twister = {"mt19937": [[1] * 624, 10**6, 0, 0.0]}
+    changes.append({"parameters": header["parameters"] | {"random_state": twister}})
+    for change in changes:
+        assert_refused(
+            tmp_path / "bad.npz", entries | {"header": json.dumps(header | change)}, change
+        )
+
+
+@pytest.mark.parametrize("name", ["coef", "header", "unknown"])
+@pytest.mark.parametrize("filled", [False, True])
+def test_a_huge_entry_is_refused_without_its_memory(tmp_path, name, filled):
+    AdalineRegressor().fit(X, y).save(tmp_path / "good.npz")
+    entry, size = io.BytesIO(), 1 << (22 if filled else 28)
+    np.lib.format.write_array_header_1_0(
+        entry, {"descr": "<f8", "fortran_order": False, "shape": (size,)}
+    )
+    with (
+        zipfile.ZipFile(tmp_path / "good.npz") as good,
+        zipfile.ZipFile(tmp_path / "bad.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bad,
+    ):
+        for other in set(good.namelist()) - {f"{name}.npy"}:
+            bad.writestr(other, good.read(other))
+        bad.writestr(f"{name}.npy", entry.getvalue() + bytes(8 * size * filled))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="is damaged"):
+            adaline_xp.load(tmp_path / "bad.npz")
+        assert tracemalloc.get_traced_memory()[1] < 1 << 21
+    finally:
+        tracemalloc.stop()

@@ -38,9 +38,9 @@ class AutomaticBatches:
         sizes, self.spectrum = self._survey(problem, 1.0)
         curvature = 1 if first.loss is LEAST_SQUARES else _TYPICAL_CURVATURE
         reach = sizes.eta[0] * curvature * (first.loss.curvature or 1) * problem.total_weight
-        self.white = None
+        self.white, n_rows = None, problem.data.shape.n_rows
         # L1 is a sum over the weights only in the user's own coordinates.
-        if not first.l1 and self.spectrum.hides_signal(reach * first.n_iter / 2):
+        if not first.l1 and self.spectrum.hides_signal(reach * first.n_iter / 2, n_rows):
             self.white = whitening.whitened(problem.data, first.fit_intercept)
         if self.white:
             problem = problem._replace(data=self.white.data)
@@ -93,7 +93,8 @@ class AutomaticBatches:
                 for G, run in zip(gradients, self.runs, strict=True)
             ]
         )
-        allowed = _TOL * np.maximum(values, self.spectrum.variance / 2)
+        null_cost = self.spectrum.variance / (2 if self.runs[0].loss.saturates else 2 * curvature)
+        allowed = _TOL * np.maximum(values, null_cost)
         predicted, short = np.sum(steps * gradients, axis=(1, 2)), np.zeros(len(W), bool)
         for length in (1, 1 / 4, 1 / 16):
             if (~short & (length * predicted > allowed)).any():

@@ -40,6 +40,19 @@ def magnitudes(columns: Columns) -> Host:
     return np.concatenate([[0], np.sqrt(columns.mean**2 + columns.variance)])
 
 
+def rounding(width: int, n_updates: float) -> float:
+    """The share of a factor's largest singular value that may be only its own rounding."""
+    return float(np.sqrt(1e-28 * width + 1e-30 * (n_updates - 1)))
+
+
+def shortest(A: Host, T: Host, spanning: Host, dtype: np.dtype[Any]) -> Host:
+    """T, projected on the row space of A, which the rows of `spanning` span."""
+    row_space = np.linalg.qr(spanning.T)[0]
+    projected = row_space @ (row_space.T @ T)
+    # Among columns of wildly different scale, the projection may be too inexact to use.
+    return projected if np.abs(A @ (projected - T)).max() < np.sqrt(np.finfo(dtype).eps) else T
+
+
 def whitener(
     factor: Factor, centre: Host | None, scale: Host, l2: float, dtype: np.dtype[Any]
 ) -> Host:
@@ -49,11 +62,14 @@ def whitener(
     return whiten(A, magnitudes(factor.columns()), scale, l2, dtype)
 
 
-def whiten(A: Host, size: Host, scale: Host, l2: float, dtype: np.dtype[Any]) -> Host:
+def whiten(
+    A: Host, size: Host, scale: Host, l2: float, dtype: np.dtype[Any], n_updates: float = 1
+) -> Host:
     """T such that T Tᵀ is the pseudo-inverse of the Hessian AᵀA + l2, for a unit of sample weight.
 
     Directions that are only the rounding of the data are left out. Of the solutions that remain
-    equal, T leads to the one with the least norm, as least squares does.
+    equal, T leads to the one with the least norm, as least squares does. Each of the `n_updates`
+    that made A has added a rounding error of its own.
     """
     moves = scale > 0
     penalty = l2 * (np.arange(len(scale)) > 0)[moves]
@@ -65,14 +81,10 @@ def whiten(A: Host, size: Host, scale: Host, l2: float, dtype: np.dtype[Any]) ->
     _, values, directions = scipy.linalg.svd(scaled, full_matrices=False, check_finite=False)
     eps = float(np.finfo(dtype).eps)
     noise = 0 if l2 else eps * np.linalg.norm(directions * (size[moves] * root), axis=1)
-    kept = values > np.maximum(noise, 1e-14 * np.sqrt(len(root)) * values[0])
+    kept = values > np.maximum(noise, rounding(len(root), n_updates) * values[0])
     T = (directions[kept] * root).T / values[kept]
     if not l2 and 0 < kept.sum() < len(root):
-        row_space = np.linalg.qr((directions[kept] / root).T)[0]
-        shortest = row_space @ (row_space.T @ T)
-        # Among columns of wildly different scale, the projection may be too inexact to use.
-        if np.abs(A @ (shortest - T)).max() < np.sqrt(eps):
-            T = shortest
+        T = shortest(A, T, directions[kept] / root, dtype)
     full = np.zeros((len(scale), T.shape[1]))
     full[moves] = T
     return full

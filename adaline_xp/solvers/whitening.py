@@ -39,11 +39,13 @@ class Spectrum(NamedTuple):
     explained: Host
     chance: float
 
-    def hides_signal(self, reach: float) -> bool:
+    def hides_signal(self, reach: float, n_rows: int) -> bool:
         """Whether steps that add up to `reach` leave much of what can be explained."""
         left = np.exp(-2 * reach * self.values)
         noise = self.chance * (left.sum() + 3 * np.sqrt(2 * left @ left))
-        return bool(left @ self.explained - noise > _NEGLIGIBLE * self.variance)
+        # Whitened steps would also fit the noise along all those directions.
+        overfit = 2 * left.sum() * self.variance / n_rows
+        return bool(left @ self.explained - noise - overfit > _NEGLIGIBLE * self.variance)
 
     def newton_step(self, gradient: Host, curvature: float, l2: float) -> Host:
         """For a mean gradient, `(m, 1 + n)`, if the loss had this curvature everywhere."""

@@ -200,9 +200,9 @@ def _is_zero(lines: Lines, line: Any) -> bool:
 def catch_up(
     update: Any, shrinkage: Any, lines: Lines, log: Backlog, line: Any, zeros: Array
 ) -> None:
+    simd.keep_short()
     since = np.intp(log.stamps[line])
-    cheap = len(lines.lone) and len(lines.kind) == SHRINKS  # Cheaper than a mispredicted branch.
-    if len(lines.kind) == RESTS or (not cheap and since == log.clock[0]):
+    if len(lines.kind) == RESTS or since == log.clock[0]:
         return
     if log.replays or len(lines.kind) == REPLAYS:
         while since < log.clock[0] and not _is_zero(lines, line):

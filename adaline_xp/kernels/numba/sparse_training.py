@@ -70,11 +70,28 @@ def _fetch_ahead(source: Source, W: Array, epoch: int, position: int) -> None:
 
 
 @helper
+def _width(model: SparseModel) -> int:
+    return 1 if len(model.lines.lone) else len(model.scores)
+
+
+@helper
+def _add_line(model: SparseModel, target: Array, factor: Any, line: Array) -> None:
+    for j in range(_width(model)):
+        target[j] += factor * line[j]
+
+
+@helper
+def _take(model: SparseModel, line: Array, target: Array) -> None:
+    for j in range(_width(model)):
+        target[j], line[j] = line[j], 0
+
+
+@helper
 def _score(update: Any, shrinkage: Any, X: Csr, model: SparseModel, count: int, n_met: int) -> int:
     """Bring an unpacked row's lines up to date, and score it. Gives the number of lines met."""
+    simd.keep_short()
     W, z, stamps = model.lines.W, model.scores, model.backlog.stamps
-    width = 1 if len(model.lines.lone) else len(z)
-    for j in range(width):
+    for j in range(_width(model)):
         z[j] = 0
     for at in range(count):
         line, entry = np.uintp(X.lines[at]), X.entries[at]
@@ -82,8 +99,7 @@ def _score(update: Any, shrinkage: Any, X: Csr, model: SparseModel, count: int, 
             lazy.catch_up(update, shrinkage, model.lines, model.backlog, line, model.zeros)
             stamps[line], model.met[np.uintp(n_met)] = MET, line
             n_met += 1
-        for j in range(width):
-            z[j] += entry * W[line, j]
+        _add_line(model, z, entry, W[line])
     return n_met
 
 
@@ -111,6 +127,7 @@ def _delta(loss: Any, scratch: Scratch, model: SparseModel, epoch: int) -> None:
 
 @helper
 def _flush(update: Any, shrinkage: Any, model: SparseModel) -> None:
+    simd.keep_short()
     for line in range(np.uintp(len(model.lines.W))):
         lazy.catch_up(update, shrinkage, model.lines, model.backlog, line, model.zeros)
     lazy.restart(model.backlog)
@@ -128,9 +145,9 @@ def train_sparse(
     last: int,
 ) -> None:
     """Make the updates numbered `first` to `last` of a chunk."""
+    simd.keep_short()
     X, total, n_rows = source.X, scratch.total, len(source.X.starts) - 1
     lines, log, z = model.lines, model.backlog, model.scores
-    width = 1 if len(lines.lone) else len(z)
     per_epoch = -(-n_rows // size)
     epoch, batch = divmod(first, per_epoch)
     for number in range(first, last + 1):
@@ -149,14 +166,12 @@ def train_sparse(
             # A lone row's gradient need not be stored, unless it has a column twice.
             direct = size == 1 and n_met == count
             for at in range(0 if direct else count):
-                line, entry = np.uintp(X.lines[at]), X.entries[at]
-                for j in range(width):
-                    total[line, j] += entry * z[j]
+                _add_line(model, total[np.uintp(X.lines[at])], X.entries[at], z)
         lazy.record(update, lines, log, factors)
         for at in range(n_met):
             line = np.uintp(model.met[at])
-            for j in range(0 if direct else width):
-                z[j], total[line, j] = total[line, j], 0
+            if not direct:
+                _take(model, total[line], z)
             factor = X.entries[at] if direct else X.entries[0]
             lazy.descend(update, lines, line, factor, z, factors)
             log.stamps[line] = log.clock[0]

@@ -9,14 +9,12 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from adaline_xp._types import Host
+from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
 from adaline_xp.solvers.newton.curvature import RIDGE
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
-
-#: The share of an output's curvature that its flattest rows may take with them when left out.
-_NEGLIGIBLE = 1e-4
 
 
 def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
@@ -34,26 +32,23 @@ def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
     )
 
 
-def _gram(A: Host, weight: Host) -> Host:
-    """Σ weight·aaᵀ, in the upper triangle."""
-    kept = np.flatnonzero(weight * len(weight) > _NEGLIGIBLE * weight.sum())
-    if not len(kept):
-        return np.zeros((A.shape[1],) * 2)
-    B = A[kept]
-    B *= np.sqrt(weight[kept])[:, None]
-    return np.asarray(blas.dsyrk(1.0, B.T))
+def measure(rows: Block, variances: Host, form: Form, lengths: Host, size: int) -> Host:
+    """The Hessian of centred rows, from what `of_scores` gave.
 
-
-def measure(rows: Block, variances: Host, form: Form) -> Host:
-    """The Hessian of centred rows, from what `of_scores` gave."""
+    Each matrix is measured on about `size` rows, drawn by their curvature and squared `lengths`.
+    """
     X = rows.X
     if form == "diagonal":
         return np.column_stack([variances.sum(axis=0), ((X * X).T @ variances).T])
-    A = np.column_stack([np.ones(len(X)), X])
     by_output = variances.T if form == "blocks" else variances.mean(axis=1)[None, :]
-    H = np.empty((len(by_output), A.shape[1], A.shape[1]))
-    for block, weight in zip(H, by_output, strict=True):
-        _mirror(_gram(A, weight), block)
+    A, width = np.column_stack([np.ones(len(X)), X]), 1 + X.shape[1]
+    H = np.zeros((len(by_output), width, width))
+    for output, weight in enumerate(by_output):
+        chance = sampling.inclusion(np, weight * lengths, size)
+        if len(kept := sampling.drawn(np, chance)):
+            B = A[kept]
+            B *= np.sqrt(weight[kept] / chance[kept])[:, None]
+            _mirror(blas.dsyrk(1.0, B.T), H[output])
     return H
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from scipy.linalg import lapack
 
 from adaline_xp._types import Host
@@ -53,19 +54,31 @@ def _with_dataset(stream: Stream, data: Dataset) -> Stream:
     return _absorbed(stream, found.shift, found.deviations + found.offset, weight)
 
 
-def _inverse_root(A: Host, size: Host, moves: Host, l2: float, dtype: np.dtype[Any]) -> Host | None:
-    """What `conditioning.whiten` gives for a triangular A, unless some direction is near rounding.
+def _inverse_root(
+    A: Host, size: Host, scale: Host, l2: float, dtype: np.dtype[Any], n_rows: float
+) -> Host:
+    """`conditioning.whiten` for a triangular A.
 
-    That takes a singular value decomposition, which costs ten times as much.
+    Its singular value decomposition is needed only if some direction lies near rounding level.
     """
-    penalty = np.where(moves, np.sqrt(l2) * (np.arange(len(A)) > 0), 1.0)
-    A = A * moves
-    A = _with_rows(A, np.diag(penalty), triangular=True) if penalty.any() else A
-    T, singular = lapack.dtrtri(A)
-    T *= moves[:, None]
-    lengths = np.sqrt(np.einsum("ij,ij->j", A, A))
-    noise = 1e-12 * lengths + (0 if l2 else 4 * np.finfo(dtype).eps * size)
-    return T if not singular and np.linalg.norm(T * noise[:, None]) < 1 else None
+    moves = scale > 0
+    B, penalty = A * moves, np.where(moves, np.sqrt(l2) * (np.arange(len(A)) > 0), 1.0)
+    B = _with_rows(B, np.diag(penalty), triangular=True) if penalty.any() else B
+    lengths = np.sqrt(np.einsum("ij,ij->j", B, B))
+    least = conditioning.rounding(len(A), max(n_rows, 1))
+    noise = 10 * least + (0 if l2 else 4 * np.finfo(dtype).eps * size * moves / lengths)
+    R, order, rank = B / lengths, np.arange(len(A)), len(A)
+    if not l2 and (np.abs(R.diagonal()) < least).any():  # Some columns are sums of others.
+        R, order = scipy.linalg.qr(R, mode="r", pivoting=True, check_finite=False)
+        rank = int(np.count_nonzero(np.abs(R.diagonal()) >= least))
+    T = np.zeros((len(A), rank))
+    T[order[:rank]], singular = lapack.dtrtri(R[:rank, :rank])
+    if singular or not np.linalg.norm(T.T * noise) < 1:
+        return conditioning.whiten(A, size, scale, l2, dtype, max(n_rows, 1))
+    T *= (moves / lengths)[:, None]
+    if rank < len(A):
+        return conditioning.shortest(A, T, R[:rank, order.argsort()] * lengths, dtype)
+    return T
 
 
 def _solved(stream: Stream, settings: Settings, dtype: np.dtype[Any]) -> Stream:
@@ -80,10 +93,11 @@ def _solved(stream: Stream, settings: Settings, dtype: np.dtype[Any]) -> Stream:
         means[0, 0] = R[0] = 0
         R = _with_rows(R, means)
     A, size = R[:width, :width], conditioning.magnitudes(columns)
-    T = _inverse_root(A, size, scale > 0, settings.l2, dtype)
-    if T is None:
-        T = conditioning.whiten(A, size, scale, settings.l2, dtype)
-    W = (T @ ((A @ T).T @ R[:width, width:])).T
+    T = _inverse_root(A, size, scale, settings.l2, dtype, stream.n_rows)
+    white, W = A @ T, np.zeros_like(stream.W)
+    for _ in range(3):  # The first step lands on the answer, and the others take out its rounding.
+        pull = (R[:width, width:].T - W @ A.T) @ white - settings.l2 * W[:, 1:] @ T[1:]
+        W += pull @ T.T
     centre = (columns.mean * settings.fit_intercept).astype(dtype).astype(float)
     if settings.fit_intercept:
         W[:, 0] += stream.means[width - 1 :] + W[:, 1:] @ (centre - columns.mean)

@@ -15,7 +15,7 @@ from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import choose
 from adaline_xp.kernels.protocol import Job, Kernel
-from adaline_xp.rule.gradient import Block, stacked_value_and_grad, uncentred
+from adaline_xp.rule.gradient import Block, uncentred
 from adaline_xp.rule.losses import Loss
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Solution
@@ -32,6 +32,8 @@ from adaline_xp.solvers.problem import Problem
 _KEPT = 1 / 8
 #: A large chunk's Hessian is measured on this many windows of its rows.
 _SAMPLED_WINDOWS = 2
+#: The least share of a window on which each matrix is measured.
+_LEAST_MEASURED = 1 / 6
 
 
 class Call(NamedTuple):
@@ -56,11 +58,6 @@ def kernel_of(data: Dataset, loss: Loss, algorithm: str, centre: Host, n_passes:
 def on_backend(kernel: Kernel, W: Host) -> tuple[float, Host]:
     device = kernel.data.device
     cost, G = map(device.get, kernel.value_and_grad(device.put(W[None])))
-    return float(cost[0]), G[0]
-
-
-def _on_host(rows: Block, loss: Loss, W: Host) -> tuple[float, Host]:
-    cost, G = stacked_value_and_grad(np, rows, W[None], None, loss=loss.function)
     return float(cost[0]), G[0]
 
 
@@ -138,12 +135,11 @@ def _sample(stream: Stream, moments: Moments, W: Host, call: Call) -> Block:
     return window.in_float64(Block(*map(to_host, drawn)), stream.form != "diagonal")
 
 
-def _split(rows: Block, variances: Host, moments: Moments, n_kept: int) -> tuple[Host, Host]:
+def _split(variances: Host, lengths: Host, n_kept: int) -> tuple[Host, Host]:
     """The rows to summarise, and those to keep.
 
     A quadratic is furthest from the loss for rows of high leverage: outliers, and rare classes.
     """
-    lengths = 1 + (rows.X * rows.X) @ np.where(moments.variance > 0, 1 / moments.variance, 0)
     totals = variances.sum(axis=0)
     order = np.argsort(-lengths * (variances @ np.where(totals > 0, 1 / totals, 0)), kind="stable")
     return np.sort(order[n_kept:]), np.sort(order[:n_kept])
@@ -176,7 +172,10 @@ class _Consolidation:
         W, slope = self.stream.W, None
         if self.hessian is not None:
             slope = self.linear + curvature.times(self.hessian, W)
-        terms = [self.chunk, self.rows and functools.partial(_on_host, self.rows, self.loss)]
+        terms = [
+            self.chunk,
+            self.rows and functools.partial(window.value_and_grad, self.rows, self.loss),
+        ]
         return Objective([term for term in terms if term], penalty, W, slope, self.hessian)
 
     def with_sample(self, W: Host) -> tuple[Block, Block]:
@@ -188,35 +187,52 @@ class _Consolidation:
         assert raw is not None and rows is not None
         return raw, rows
 
+    def _lengths(self, rows: Block) -> Host:
+        variance = self.moments.variance
+        return np.asarray(1 + (rows.X * rows.X) @ np.where(variance > 0, 1 / variance, 0))
+
+    def _measure(self, rows: Block, variances: Host, lengths: Host) -> Host:
+        """The smaller a share of the stream these rows are, the rougher their Hessian may be."""
+        assert rows.weight is not None
+        share = max(2 * rows.weight.sum() / self.stream.total_weight, _LEAST_MEASURED)
+        size = int(share * max(len(lengths), self.call.capacity)) + 1
+        return curvature.measure(rows, variances, self.stream.form, lengths, size)
+
     def inverse(self, penalty: Penalty, point: Point) -> Host:
         rows = self.with_sample(point.W)[1]
         variances = curvature.of_scores(rows, point.W, self.loss)
-        H = _sum(self.hessian, curvature.measure(rows, variances, self.stream.form))
+        H = _sum(self.hessian, self._measure(rows, variances, self._lengths(rows)))
         return curvature.inverted(H, penalty.l2 + penalty.precision, free_weights(penalty, point))
 
-    def summarised(self, penalty: Penalty, point: Point) -> Stream:
+    def summarised(self, penalty: Penalty, point: Point, refactors: bool) -> Stream:
         """The stream at `point`, with most of a large chunk or a full window in its quadratic."""
-        W, form, added = point.W, self.stream.form, None
+        W, added = point.W, None
         raw, rows = self.with_sample(W)
-        variances = curvature.of_scores(rows, W, self.loss)
+        variances, lengths = curvature.of_scores(rows, W, self.loss), self._lengths(rows)
         if self.chunk or len(rows.Y) >= self.call.capacity:
-            old, kept = _split(rows, variances, self.moments, int(_KEPT * self.call.capacity) + 1)
-            added = curvature.measure(window.select(rows, old), variances[old], form)
-            rows, raw, variances = (
-                window.select(rows, kept),
-                window.select(raw, kept),
-                variances[kept],
-            )
-            gradient = point.of_rows - _on_host(rows, self.loss, W)[1]
-        of_window = curvature.measure(rows, variances, form)
-        hessian, linear = _sum(self.hessian, added), self.linear
+            old, kept = _split(variances, lengths, int(_KEPT * self.call.capacity) + 1)
+            added = self._measure(window.select(rows, old), variances[old], lengths[old])
+            rows, raw = window.select(rows, kept), window.select(raw, kept)
+            variances, lengths = variances[kept], lengths[kept]
+            gradient = point.of_rows - window.value_and_grad(rows, self.loss, W)[1]
+        hessian, linear, inverse = _sum(self.hessian, added), self.linear, self.stream.inverse
         if added is not None:
             linear = _sum(linear, gradient - curvature.times(added, W))
-        inverse = curvature.inverted(
-            _sum(hessian, of_window), penalty.l2 + penalty.precision, free_weights(penalty, point)
-        )
+        if inverse is None or refactors:
+            H, free = (
+                _sum(hessian, self._measure(rows, variances, lengths)),
+                free_weights(penalty, point),
+            )
+            inverse = curvature.inverted(H, penalty.l2 + penalty.precision, free)
         stream = window.holding(self.stream, raw)
         return stream._replace(W=W, hessian=hessian, linear=linear, decay=1.0, inverse=inverse)
+
+
+def _has_grown(stream: Stream, call: Call, ratio: float) -> bool:
+    """Whether the pending rows took the sample weight past a power of `ratio`."""
+    new = window.pending_weight(stream) + call.problem.total_weight * call.large
+    before, after = max(stream.total_weight - new, 1e-300), stream.total_weight
+    return math.floor(math.log(after, ratio)) > math.floor(math.log(before, ratio))
 
 
 def consolidate(stream: Stream, call: Call) -> Stream:
@@ -234,9 +250,7 @@ def consolidate(stream: Stream, call: Call) -> Stream:
             settled = not (summarises or _is_unbounded(settings) or _unseen(stream, settings).any())
     if not settled:
         stream = stream._replace(strength=prior.relaxed(stream, moments, moves, settings))
-    new = window.pending_weight(stream) + call.problem.total_weight * call.large
-    doubled = math.frexp(stream.total_weight)[1] > math.frexp(stream.total_weight - new)[1]
-    if doubled and (found := prior.searched(stream, moments, moves, settings)):
+    if _has_grown(stream, call, 2) and (found := prior.searched(stream, moments, moves, settings)):
         stream = stream._replace(strength=found, inverse=None)
     penalty = prior.penalty_of(stream, moments, moves, settings)
     work = _Consolidation(stream, rows, moments, call)
@@ -247,4 +261,6 @@ def consolidate(stream: Stream, call: Call) -> Stream:
         outgrown = call.large and 2 * call.problem.total_weight > stream.total_weight
         measure = functools.partial(work.inverse, penalty)
         point = minimise(objective, None if outgrown else stream.inverse, measure)
-    return work.summarised(penalty, point)
+    # A matrix is inverted again once the rows have grown, unless it changes in other ways too.
+    changes = settings.l1 or settings.half_life or stream.form == "diagonal"
+    return work.summarised(penalty, point, bool(changes) or _has_grown(stream, call, 1.25))

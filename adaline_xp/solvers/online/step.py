@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.rule.gradient import Block, stacked_value_and_grad
+from adaline_xp.rule.gradient import Block
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.online import curvature, window
 from adaline_xp.solvers.online.outliers import FULL_COST, tempered
@@ -25,7 +25,7 @@ def step(stream: Stream, rows: Block, gradient: Host | None, settings: Settings)
     z = window.scores(rows, W)
     costs = loss.function(np, z, rows.Y)[1].sum(axis=1)
     if gradient is None or (loss is not settings.loss and costs.max() > FULL_COST):
-        gradient = stacked_value_and_grad(np, rows, W[None], None, loss=loss.function)[1][0]
+        gradient = window.value_and_grad(rows, loss, W)[1]
     decay = None
     if settings.alpha:
         decay = weight.sum() * (settings.l2 * W + settings.l1 * np.sign(W))

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.rule import gradient as rule
 from adaline_xp.rule.gradient import Block, Coding, targets
+from adaline_xp.rule.losses import Loss
 from adaline_xp.solvers.feature_statistics import require_in_range
 from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
 
 #: A full window has so many rows for each feature, within these bounds.
-_ROWS_PER_FEATURE, _LEAST_ROWS, _MOST_ROWS = 8, 2048, 8192
+_ROWS_PER_FEATURE, _LEAST_ROWS, _MOST_ROWS = 8, 3072, 8192
 
 
 def capacity(n_features: int, n_outputs: int, stored_per_row: float) -> int:
@@ -92,7 +93,7 @@ def pending_weight(stream: Stream) -> float:
 
 
 def centred(rows: Block, centre: Host) -> Block:
-    X = rows.X
+    X, rows = rows.X, rows._replace(Y=np.asfortranarray(rows.Y))
     if not is_sparse(X):
         return rows._replace(X=X - centre)
     if centre.any():
@@ -104,6 +105,14 @@ def centred(rows: Block, centre: Host) -> Block:
 def scores(rows: Block, W: Host) -> Host:
     """Z, laid out output by output, which makes the sums along a row quick."""
     return np.asfortranarray(rule.scores(np, rows.X, W))
+
+
+def value_and_grad(rows: Block, loss: Loss, W: Host) -> tuple[float, Host]:
+    def by_output(xp: Namespace, z: Array, Y: Array) -> tuple[Array, Array]:
+        return loss.function(xp, np.asfortranarray(z), np.asfortranarray(Y))
+
+    cost, G = rule.stacked_value_and_grad(np, rows, W[None], None, loss=by_output)
+    return float(cost[0]), G[0]
 
 
 def as_dataset(rows: Block) -> InMemory:

@@ -1,0 +1,158 @@
+"""Batches: automatic steps on ill-conditioned columns, and lazy updates of sparse rows."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp.kernels.numba import lazy, sparse
+from adaline_xp.solvers import whitening
+from tests.reference import assert_follows_the_rule, clouds, lines, weights_of
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def ill_conditioned(name):
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, 600))
+    if name == "cancelling":
+        return np.column_stack([a, a + 1e-4 * b]), b + 0.03 * noise
+    year = random.uniform(1990, 2020, 600)
+    return np.column_stack([year, year**2]), (year - 2005) ** 2 + (
+        100 if name == "noisy" else 2
+    ) * noise
+
+
+def assert_near_the_full_batch(model, X, y, put=lambda X: X):
+    best = clone(model).set_params(batch_size=None).fit(X, y).score(X, y)
+    assert model.fit(put(X), y).score(X, y) > best - 0.01
+
+
+@pytest.mark.parametrize("name", ["years", "noisy", "cancelling"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"batch_size": 1, "n_iter": 3},
+        {"shuffle": False},
+        {"alpha": 1e-9},
+        {"fit_intercept": False},
+    ],
+    ids=str,
+)
+def test_ill_conditioned_columns(name, options):
+    model = AdalineRegressor(batch_size=32, n_iter=30).set_params(**options)
+    assert_near_the_full_batch(model, *ill_conditioned(name))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_ill_conditioned_classes_on_every_library(library, dtype):
+    X, y = ill_conditioned("cancelling")
+    model = AdalineClassifier(batch_size=32, n_iter=12)
+    assert_near_the_full_batch(model, X.astype(dtype), y > 0, library.put)
+    assert model.backend_ == {"strict": "array_api_strict"}.get(library.name, library.name)
+
+
+def test_whitened_sparse_rows_keep_the_penalty_and_a_warm_start():
+    X, y = ill_conditioned("years")
+    whole = AdalineRegressor(alpha=3e-4).fit(X, y)
+    model = AdalineRegressor(alpha=3e-4, batch_size=50, n_iter=60, warm_start=True)
+    assert whole.score(X, y) < 0.9
+    assert_allclose(model.fit(scipy.sparse.csr_array(X), y).coef_, whole.coef_, rtol=0.01)
+    assert model.fit(X, y).cost_[0] < 1.2 * whole.cost_[-1]
+
+
+@pytest.mark.parametrize("obstacle", ["L1", "size"])
+def test_batches_that_cannot_be_whitened_warn(monkeypatch, obstacle):
+    if obstacle == "size":
+        monkeypatch.setattr(whitening, "_MOST_COPIED", 100)
+    model = AdalineRegressor(batch_size=32, n_iter=10, penalty="l1" if obstacle == "L1" else None)
+    with pytest.warns(ConvergenceWarning, match="tol=0.01"):
+        model.fit(*ill_conditioned("years"))
+
+
+def test_well_conditioned_rows_are_not_copied(monkeypatch):
+    monkeypatch.delattr(whitening, "whitened")
+    X, Y = lines(600, 10, 2, noise=3)
+    assert_near_the_full_batch(AdalineRegressor(batch_size=8, n_iter=5), X * 100 + 7, Y)
+
+
+def thin(n_classes, n=40):
+    X, y = clouds(150, n, n_classes)
+    return np.where(np.abs(X) > 1.7, X, 0), y
+
+
+PENALTIES = st.sampled_from(["l2", "l1", "elasticnet"])
+
+
+@given(
+    penalty=PENALTIES,
+    alpha=st.sampled_from([1e-3, 0.1, 10.0]),
+    batch_size=st.sampled_from([1, 1, 7]),
+    schedule=st.sampled_from(["constant", "invscaling", lambda t: t % 3]),
+    shuffle=st.booleans(),
+    weighted=st.booleans(),
+)
+@pytest.mark.parametrize("momentum", [0, 0.8])
+def test_lazy_updates_follow_the_rule(momentum, weighted, penalty, **options):
+    (X, y), weight = thin(3), np.arange(150) % 4 / 2 if weighted else None
+    model = AdalineClassifier(
+        eta=0.003, n_iter=3, penalty="elasticnet", momentum=momentum, algorithm="fused", **options
+    )
+    model.set_params(l1_ratio={"l2": 1e-9, "l1": 1 - 1e-9, "elasticnet": 0.5}[penalty])
+    assert model.fit(scipy.sparse.csr_array(X), y, weight).algorithm_ == "fused"
+    assert_follows_the_rule(model, X, y, weight)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "options"),
+    [
+        (2, {"penalty": "l2", "alpha": 90.0}),  # The product of the scales underflows.
+        (2, {"penalty": "l2", "alpha": 150.0}),  # Each update changes the weights' signs.
+        (3, {"penalty": "l2", "alpha": 0.1, "momentum": 0.9, "schedule": "invscaling"}),
+        (3, {"penalty": "l2", "alpha": 0.1, "momentum": 0.9, "batch_size": 4}),
+        (2, {"momentum": 0.9, "nesterov": True, "fit_intercept": False}),
+    ],
+    ids=str,
+)
+def test_lazy_updates_at_their_edges(n_classes, options):
+    X, y = thin(n_classes)
+    model = AdalineClassifier(eta=0.01, n_iter=4, batch_size=1, algorithm="fused")
+    assert_follows_the_rule(model.set_params(**options).fit(scipy.sparse.csr_array(X), y), X, y)
+
+
+def test_lazy_automatic_steps_equal_the_dense_ones(monkeypatch):
+    logs = []
+
+    def noted(*arguments):
+        logs.append(lazy.backlog_for(*arguments))
+        return logs[-1]
+
+    monkeypatch.setattr(sparse, "backlog_for", noted)
+    (X, y), weight = thin(3), np.arange(150) % 4 / 2
+    X = X * np.geomspace(0.1, 10, 40) + (np.arange(40) == 0) * 5
+    model = AdalineClassifier(batch_size=2, n_iter=5, tol=None, penalty="elasticnet", alpha=0.02)
+    dense = clone(model).set_params(algorithm="plain").fit(X, y, weight)
+    model.set_params(algorithm="fused").fit(scipy.sparse.csr_array(X), y, weight)
+    assert_allclose(weights_of(model), weights_of(dense), atol=1e-12)
+    assert not logs[-1].replays
+
+
+@pytest.mark.parametrize("algorithm", ["fused", "plain"])
+@pytest.mark.parametrize("case", ["offset", "L1"])
+def test_many_small_float32_updates_keep_their_costs(backend, algorithm, case):
+    X = np.random.default_rng(0).normal(size=(4099, 123)).astype("float32")
+    y = (X[:, 0] > 0).astype(int)
+    options = {"eta": 1e-3, "penalty": "l1", "alpha": 1e-5}
+    if case == "offset":
+        X, options = X + 30, {"eta": 1e-8}
+    model = AdalineClassifier(
+        activation="linear", n_iter=3, batch_size=1, algorithm=algorithm, backend=backend.name
+    )
+    assert model.set_params(**options).fit(X, y).coef_.dtype == np.float32
+    assert_follows_the_rule(model, X, y)
