@@ -305,6 +305,24 @@ def test_half_life_follows_a_change(size):
     assert scores[0] > best - 0.03 > scores[1] + 0.1
 
 
+@pytest.mark.parametrize("kind", [AdalineClassifier, AdalineRegressor])
+def test_columns_may_go_quiet_for_a_thousand_half_lives(kind):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(24_000, 4))
+    X[100:, 2:] = 0, 1
+    y = X[:, 0] * np.where(np.arange(24_000) < 23_500, 1, -1) + 0.1 * X[:, 1] > 0
+    model = streamed(kind(half_life=20), X, y, 250)
+    assert model.score(X[-250:], y[-250:]) > (0.9 if kind is AdalineClassifier else 0.5)
+
+
+def test_the_penalty_may_change_between_calls():
+    X, y = raw_classes(510)
+    model = streamed(AdalineClassifier(), X[:500] * 1e-9, y[:500], 500)
+    before = np.abs(model.coef_).max()
+    streamed(model.set_params(alpha=1.0), X[500:] * 1e-9, y[500:], 1)
+    assert np.abs(model.coef_).max() <= before
+
+
 @pytest.mark.parametrize("options", [{"eta": 0.01}, {"activation": "linear", "loss": "perceptron"}])
 def test_half_life_is_refused_without_a_curvature(options):
     with pytest.raises(ValueError, match="half_life needs"):

@@ -14,7 +14,7 @@ from adaline_xp.inputs.problem import make_problem, matched
 from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Outcome, Solution
-from adaline_xp.solvers.online.learn import learn
+from adaline_xp.solvers.online.learn import faded, learn
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import train
@@ -51,7 +51,7 @@ def _automatic(backend: str, problem: Problem, settings: Settings, start: Start)
     n_rows = data.shape.n_rows if weight is None else int(np.count_nonzero(weight))
     if settings.half_life is not None:
         weight = np.ones(n_rows) if weight is None else weight
-        weight = weight * 0.5 ** ((n_rows - np.cumsum(weight > 0)) / settings.half_life)
+        weight = weight * faded(n_rows - np.cumsum(weight > 0), settings.half_life)
         aged = make_problem(backend, matched(X, y, weight), data.coding, data.dtype)
 
     def fit(rows: Block | None, run: Settings) -> Solution:

@@ -37,6 +37,16 @@ def _penalised_gradient(w: Array, gradient: Array, l2: Array | None, batch_weigh
     return gradient if l2 is None else gradient + l2 * batch_weight * w
 
 
+def penalty(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
+    """Each weight's part of the elastic net."""
+    return l2 * w * w / 2 + l1 * xp.abs(w)
+
+
+def penalty_slope(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
+    """Its derivative, taken as 0 at zero."""
+    return l2 * w + l1 * xp.sign(w)
+
+
 def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
     """What L1's proximal step, soft thresholding, takes off w."""
     return xp.minimum(xp.maximum(w, -step * l1), step * l1)

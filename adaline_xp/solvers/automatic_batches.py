@@ -11,6 +11,7 @@ from adaline_xp.dispatch.build import make_plan
 from adaline_xp.dispatch.choose import Plan
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.rule.update import penalty, penalty_slope
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import feature_statistics, step_sizes, whitening
 from adaline_xp.solvers.driver import Report, Solution
@@ -82,8 +83,8 @@ class AutomaticBatches:
 
         def objective(W: Host) -> tuple[Host, Host]:
             costs, G = descent.value_and_grad(W.astype(descent.dtype))
-            penalty = np.sum(l2 * W * W / 2 + l1 * np.abs(W), axis=(1, 2))
-            return costs / total + penalty, G / total + l2 * W + l1 * np.sign(W)
+            value = costs / total + np.sum(penalty(np, W, l2, l1), axis=(1, 2))
+            return value, G / total + penalty_slope(np, W, l2, l1)
 
         W, curvature = W.astype(float), self.runs[0].loss.curvature or 1
         values, gradients = objective(W)

@@ -22,6 +22,8 @@ from adaline_xp.solvers.start import Start, given_weights, raw_weights
 _GROWTH = 1 / 8
 #: With a `half_life`, the window holds no more than so many of them, or so many rows.
 _HALF_LIVES, _LEAST_ROWS = 4, 64
+#: The half-lives after which a row has no weight.
+_FORGOTTEN = 100
 
 
 def _resumed(problem: Problem, settings: Settings, start: Start) -> Stream:
@@ -38,6 +40,11 @@ def _resumed(problem: Problem, settings: Settings, start: Start) -> Stream:
     if inherits:
         stream = stream._replace(inherited=W, inherited_weight=start.carry.total_weight)
     return stream
+
+
+def faded(ages: Host, half_life: float) -> Host:
+    """What is left of the weight of rows so old. Beyond any rounding error, it is nothing."""
+    return np.where(ages < _FORGOTTEN * half_life, 0.5 ** (ages / half_life), 0.0)
 
 
 def _aged(stream: Stream, decay: float) -> Stream:
@@ -92,7 +99,7 @@ def learn(
         cost, gradient = newton.on_backend(kernel, _shown(stream))
         feature_statistics.require_in_range(data, np.array(cost))
         if settings.half_life is not None:
-            decay = 0.5 ** (n_rows / settings.half_life)
+            decay = float(faded(np.array(n_rows), settings.half_life))
             stream, counted = (
                 _aged(stream, decay),
                 n_rows * aged.total_weight / problem.total_weight,

@@ -14,7 +14,7 @@ from adaline_xp.rule.gradient import Block
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import conditioning, factor
 from adaline_xp.solvers.feature_statistics import Columns
-from adaline_xp.solvers.online import window
+from adaline_xp.solvers.online import prior, window
 from adaline_xp.solvers.online.state import Stream
 
 #: Up to this many features, every call solves anew. Beyond it, a solve waits for rows to repay it.
@@ -86,6 +86,7 @@ def _solved(stream: Stream, settings: Settings, dtype: np.dtype[Any]) -> Stream:
     R, width = stream.factor / abs(stream.factor[0, 0]), 1 + len(stream.centre)
     spread = R[1:width, 1:width]
     columns = Columns(stream.means[: width - 1], np.einsum("ij,ij->j", spread, spread))
+    columns = prior.remembered(columns, settings)
     scale = conditioning.standardise(columns, dtype, settings.fit_intercept, 0.0)[1]
     if not settings.fit_intercept:  # The means count as one more row.
         means = R[:1].copy()

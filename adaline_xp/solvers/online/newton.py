@@ -249,7 +249,7 @@ def consolidate(stream: Stream, call: Call) -> Stream:
             stream = _refitted(stream, rows, call)
             settled = not (summarises or _is_unbounded(settings) or _unseen(stream, settings).any())
     if not settled:
-        stream = stream._replace(strength=prior.relaxed(stream, moments, moves, settings))
+        stream = stream._replace(strength=prior.revised(stream, moments, moves, settings))
     if _has_grown(stream, call, 2) and (found := prior.searched(stream, moments, moves, settings)):
         stream = stream._replace(strength=found, inverse=None)
     penalty = prior.penalty_of(stream, moments, moves, settings)

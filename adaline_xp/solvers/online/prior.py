@@ -10,7 +10,7 @@ from adaline_xp._types import Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
-from adaline_xp.rule.update import l1_shrinkage
+from adaline_xp.rule.update import l1_shrinkage, penalty
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import conditioning, feature_statistics
 from adaline_xp.solvers.feature_statistics import Columns
@@ -25,6 +25,7 @@ _BIAS = 0.03
 _WEAK, _WEAK_LEAST_SQUARES = 0.03, 1e-12
 #: The least prior variance of a score. Early rows may show no signal that later ones do.
 _LEAST_VARIANCE = 0.25
+_FORGOTTEN = 1e-150
 
 
 class Moments(NamedTuple):
@@ -32,6 +33,15 @@ class Moments(NamedTuple):
     variance: Host
     #: E|x − mean|, or E|x| in a model with no intercept.
     deviation: Host
+
+
+def remembered(columns: Columns, settings: Settings) -> Columns:
+    """Under a `half_life`, the moments of a column that has gone quiet would underflow."""
+    if settings.half_life is None:
+        return columns
+    mean, variance = columns
+    least = _FORGOTTEN + (np.finfo(float).eps * mean) ** 2
+    return Columns(mean * (mean * mean > _FORGOTTEN), variance * (variance > least))
 
 
 def with_moments_of(
@@ -47,7 +57,7 @@ def with_moments_of(
     origin = (mean * settings.fit_intercept).astype(data.dtype)
     (total,) = data.reduce(statistics.absolute_deviations, origin)
     before = 0 if known is None else (1 - share) * known.deviation
-    return Moments(mean, variance, before + share * total / weight)
+    return Moments(*remembered(Columns(mean, variance), settings), before + share * total / weight)
 
 
 class Penalty(NamedTuple):
@@ -63,11 +73,12 @@ class Penalty(NamedTuple):
     def value_and_grad(self, W: Host) -> tuple[float, Host]:
         """The gradient leaves out L1, which has none at zero."""
         offset = W - self.mean
-        decay, pull = self.l2 * W, self.precision * offset
-        value = (np.vdot(decay, W) + np.vdot(pull, offset)) / 2
-        if self.l1 is not None:
-            value += np.sum(self.l1 * np.abs(W))
-        return float(value), decay + pull
+        pull = self.precision * offset
+        value = np.vdot(pull, offset) / 2
+        if self.l1 is not None or self.l2.any():
+            value += np.sum(penalty(np, W, self.l2, 0.0 if self.l1 is None else self.l1))
+            pull += self.l2 * W
+        return float(value), pull
 
     def steepest(self, W: Host, gradient: Host) -> Host:
         """The shortest subgradient, from the gradient of all but L1."""
@@ -109,23 +120,24 @@ def _strongest(stream: Stream, moments: Moments, settings: Settings) -> float:
     return float(nat * max(length, 1.0) / _LEAST_VARIANCE)
 
 
-def relaxed(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float:
-    """The strength, lowered as far as the evidence now allows: more rows may reveal more signal."""
-    strength = min(stream.strength, _strongest(stream, moments, settings))
+def revised(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float:
+    """The strength after one of MacKay's updates."""
+    most = _strongest(stream, moments, settings)
+    strength = min(stream.strength, most)
     if not strength or stream.inverse is None:
         return strength
-    sizes = np.concatenate([[0], _sizes(moments, settings)]) * moves
+    sizes = np.where(moves, np.concatenate([[0], _sizes(moments, settings)]), 0.0)
     left = strength * sizes**2 * curvature.diagonal(stream.inverse)
     determined = np.sum(np.where(left > 0, np.maximum(1 - left, 0), 0)) * len(stream.W) / len(left)
     nat = _nat(stream, settings)
     found = evidence.next_strength(np, 1.0, nat * determined, (stream.W * sizes).T, strength)
-    return strength * min(found, 1.0)
+    return min(strength * found, most)
 
 
 def searched(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float | None:
     """A far weaker strength, if the summarised rows give it the highest evidence.
 
-    `relaxed` climbs only the nearest peak, and misses a signal that needs large weights.
+    `revised` climbs only the nearest peak, and misses a signal that needs large weights.
     """
     whole, (used,) = stream.hessian, np.nonzero(moves[1:])
     if whole is None or whole.ndim == 2 or stream.linear is None or not stream.strength * len(used):
@@ -163,7 +175,7 @@ def penalty_of(stream: Stream, moments: Moments, moves: Host, settings: Settings
     return Penalty(
         l2=settings.l2 * stream.total_weight * slopes,
         l1=settings.l1 * stream.total_weight * slopes if settings.l1 else None,
-        precision=np.concatenate([[bias], precision]),
+        precision=np.where(moves, np.concatenate([[bias], precision]), 0.0),
         mean=0.0 if stream.inherited is None else stream.inherited,
         moves=moves,
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.rule.gradient import Block
+from adaline_xp.rule.update import penalty, penalty_slope
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.online import curvature, window
 from adaline_xp.solvers.online.outliers import FULL_COST, tempered
@@ -26,24 +27,26 @@ def step(stream: Stream, rows: Block, gradient: Host | None, settings: Settings)
     costs = loss.function(np, z, rows.Y)[1].sum(axis=1)
     if gradient is None or (loss is not settings.loss and costs.max() > FULL_COST):
         gradient = window.value_and_grad(rows, loss, W)[1]
-    decay = None
+    l2, l1 = (weight.sum() * strength for strength in (settings.l2, settings.l1))
     if settings.alpha:
-        decay = weight.sum() * (settings.l2 * W + settings.l1 * np.sign(W))
-        decay[:, 0] = 0
-        gradient = gradient + decay
+        gradient = gradient.copy()
+        gradient[:, 1:] += penalty_slope(np, W[:, 1:], l2, l1)
     direction = curvature.times(stream.inverse, gradient)
     if settings.l1:
         direction[:, 1:] *= W[:, 1:] != 0
     slope = float(np.vdot(gradient, direction))
     if not slope > 0:
         return stream
-    saved = 0.0 if decay is None else float(np.vdot(decay, direction))
-    change = window.scores(rows, direction)
+    change, (slopes, along) = window.scores(rows, direction), (W[:, 1:], direction[:, 1:])
     bend = float(np.sum(weight @ (loss.hessian(np, z, rows.Y).variances() * change * change)))
-    length = slope / (slope + bend)
+    length = slope / (slope + bend + (l2 and l2 * np.sum(along * along)))
     for _ in range(_TRIALS):
         moved = loss.function(np, z - length * change, rows.Y)[1].sum(axis=1)
-        gain = weight @ (costs - moved) + length * (saved - length * slope / 2)
+        gain = weight @ (costs - moved) - length * length * slope / 2
+        if settings.alpha:
+            gain += np.sum(
+                penalty(np, slopes, l2, l1) - penalty(np, slopes - length * along, l2, l1)
+            )
         if gain >= length * slope / 4:
             return stream._replace(W=W - length * direction)
         length /= 3
