@@ -160,7 +160,7 @@ def test_what_an_eval_set_recorded_comes_back(tmp_path):
 
 
 def test_a_model_that_would_not_load_is_not_saved(tmp_path):
-    with pytest.raises(ValueError, match="cannot be saved.*n_iter"):
+    with pytest.raises(ValueError, match=r"cannot be saved.*n_iter"):
         AdalineRegressor().fit(X, y).set_params(n_iter=-1).save(tmp_path / "model")
 
 

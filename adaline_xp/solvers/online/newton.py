@@ -16,7 +16,7 @@ from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import choose
 from adaline_xp.kernels.protocol import Job, Kernel
 from adaline_xp.rule.gradient import Block, uncentred
-from adaline_xp.rule.losses import Loss
+from adaline_xp.rule.losses import LEAST_SQUARES, Loss
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Solution
 from adaline_xp.solvers.newton.drawing import Importance, RowSampler
@@ -34,6 +34,9 @@ _KEPT = 1 / 8
 _SAMPLED_WINDOWS = 2
 #: The least share of a window on which each matrix is measured.
 _LEAST_MEASURED = 1 / 6
+#: Old curvature was measured at worse weights, and would hold the new ones back. It shrinks as this
+#: power of the growth of the sample weight.
+_STALENESS = 0.5
 
 
 class Call(NamedTuple):
@@ -145,6 +148,12 @@ def _split(variances: Host, lengths: Host, n_kept: int) -> tuple[Host, Host]:
     return np.sort(order[n_kept:]), np.sort(order[:n_kept])
 
 
+def _new_share(stream: Stream, call: Call) -> float:
+    """That of the sample weight which has come since the last consolidation."""
+    new = window.pending_weight(stream) + call.problem.total_weight * call.large
+    return min(new / stream.total_weight, 1.0)
+
+
 def _sum(*parts: Host | None) -> Any:
     present = [part for part in parts if part is not None]
     return functools.reduce(np.add, present) if present else None
@@ -161,6 +170,11 @@ class _Consolidation:
             part if part is None or stream.decay == 1 else part * stream.decay
             for part in (stream.hessian, stream.linear)
         )
+        exact, forgets = self.loss is LEAST_SQUARES, call.settings.half_life is not None
+        if self.hessian is not None and not (exact or forgets):
+            stale = self.hessian * (1 - (1 - _new_share(stream, call)) ** _STALENESS)
+            self.hessian = self.hessian - stale
+            self.linear = self.linear + curvature.times(stale, stream.W)
         self.chunk: Term | None = None
         if call.large:
             kernel = kernel_of(
@@ -229,9 +243,9 @@ class _Consolidation:
 
 
 def _has_grown(stream: Stream, call: Call, ratio: float) -> bool:
-    """Whether the pending rows took the sample weight past a power of `ratio`."""
-    new = window.pending_weight(stream) + call.problem.total_weight * call.large
-    before, after = max(stream.total_weight - new, 1e-300), stream.total_weight
+    """Whether the new rows took the sample weight past a power of `ratio`."""
+    after = stream.total_weight
+    before = max(after * (1 - _new_share(stream, call)), 1e-300)
     return math.floor(math.log(after, ratio)) > math.floor(math.log(before, ratio))
 
 

@@ -131,7 +131,8 @@ def revised(stream: Stream, moments: Moments, moves: Host, settings: Settings) -
     determined = np.sum(np.where(left > 0, np.maximum(1 - left, 0), 0)) * len(stream.W) / len(left)
     nat = _nat(stream, settings)
     found = evidence.next_strength(np, 1.0, nat * determined, (stream.W * sizes).T, strength)
-    return min(strength * found, most)
+    # A diagonal counts features that say the same as if each determined a direction of its own.
+    return min(strength * found, strength if stream.form == "diagonal" else most)
 
 
 def searched(stream: Stream, moments: Moments, moves: Host, settings: Settings) -> float | None:

@@ -18,12 +18,12 @@ from adaline_xp.rule.losses import Loss
 from adaline_xp.solvers.feature_statistics import require_in_range
 from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
 
-#: A full window has so many rows for each feature, within these bounds.
+#: A full window has so many rows for each feature, and one for each weight, within these bounds.
 _ROWS_PER_FEATURE, _LEAST_ROWS, _MOST_ROWS = 8, 3072, 8192
 
 
 def capacity(n_features: int, n_outputs: int, stored_per_row: float) -> int:
-    wanted = min(max(_ROWS_PER_FEATURE * n_features, _LEAST_ROWS), _MOST_ROWS)
+    wanted = min(max(n_features * max(_ROWS_PER_FEATURE, n_outputs), _LEAST_ROWS), _MOST_ROWS)
     return max(1, min(wanted, int(MOST_ELEMENTS / (stored_per_row + n_outputs))))
 
 
