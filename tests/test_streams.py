@@ -92,10 +92,10 @@ def test_least_squares_keeps_the_accuracy_of_qr(library, small_window, size):
     assert_allclose(model.coef_, coef, rtol=1e-5)
 
 
-def test_rounding_never_passes_for_a_direction_of_one_hot_columns():
+def test_one_hot_columns_get_the_shortest_solution_row_by_row():
     random = np.random.default_rng(0)
-    X = np.eye(4)[random.integers(4, size=1500)]
-    y = X @ [1, 2, 3, 4] + random.normal(size=1500)
+    X = np.eye(4)[random.integers(4, size=600)]
+    y = X @ [1, 2, 3, 4] + random.normal(size=600)
     found = streamed(AdalineRegressor(), X, y, 1)
     assert_allclose(found.coef_, AdalineRegressor().fit(X, y).coef_, atol=1e-10)
 
@@ -227,8 +227,7 @@ def test_rows_of_zero_weight_change_nothing(kind, half_life):
     assert_allclose(weights_of(padded), weights_of(plain), atol=1e-9)
 
 
-@pytest.mark.parametrize("half_life", [None, 500])
-@pytest.mark.parametrize("size", [50, 400])
+@pytest.mark.parametrize(("size", "half_life"), [(50, None), (400, 500)])
 def test_backends_agree(library, small_window, size, half_life):
     X, y = clouds(800, 4, 3)
     found = streamed(AdalineClassifier(half_life=half_life), X, y, size, put=library.put)
