@@ -15,8 +15,8 @@ import scipy.sparse
 
 from adaline_xp._types import Host
 from adaline_xp.data.libraries import is_sparse
-from adaline_xp.estimators import archive, validation
-from adaline_xp.estimators.validation import EVALUATIONS
+from adaline_xp.estimators import archive, integrity
+from adaline_xp.estimators.integrity import EVALUATIONS
 from adaline_xp.solvers.online import state as streams
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Stream
@@ -86,7 +86,7 @@ def _restored(value: Any) -> Any:
         return value
     if "pairs" in value:
         return dict(value["pairs"])
-    validation.check_twister("random_state", *value["mt19937"][:2])
+    integrity.check_twister("random_state", *value["mt19937"][:2])
     generator = np.random.RandomState(0)
     state: Any = ("MT19937", *value["mt19937"])
     generator.set_state(state)
@@ -137,7 +137,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "carry": carry,
     }
     try:
-        validation.check(model)
+        integrity.check(model)
     except ValueError as error:
         raise ValueError(f"This model cannot be saved, as it would not load: {error}") from error
     kept = model._carry["stream"]
@@ -181,7 +181,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, 
             np.array(header["classes"], object) if "classes" in header else arrays["classes"]
         )
     model.__dict__ = upgraded(vars(model))
-    validation.check(model)
+    integrity.check(model)
     return model
 
 
