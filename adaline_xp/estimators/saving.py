@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from adaline_xp import checks
 from adaline_xp._types import Host
 from adaline_xp.data.libraries import is_sparse
 from adaline_xp.estimators import archive, integrity
@@ -62,8 +63,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
 def _plain(name: str, value: Any) -> Any:
     """A parameter or label as JSON holds it."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    value = value.item() if isinstance(value, np.generic) else checks.scalar(value)
     if isinstance(value, np.random.RandomState):
         _, key, *rest = value.get_state()
         return {"mt19937": [np.asarray(key).tolist(), *rest]}

@@ -110,6 +110,8 @@ class Newton:
         carry = carry._replace(
             t=carry.t + len(costs),
             velocity=None,
+            stream=None,
+            total_weight=self.objective.total_weight,
             first_cost=first_cost if carry.first_cost is None else carry.first_cost,
         )
         algorithm = "factor" if prepared.plan.table == "factor" else prepared.kernel.algorithm

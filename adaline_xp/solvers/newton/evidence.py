@@ -61,7 +61,7 @@ def next_strength(
     """MacKay's update, λ ← γ/‖w‖². It closes only half the distance, so this goes further."""
     size = strength * n_observations * dot(xp, theta[1:, :], theta[1:, :])
     ratio = determined / size if size > 0 and determined > 0 else 1.0
-    return _clipped(strength * min(max(ratio**1.4, 0.1), 10))
+    return _clipped(strength * min(max(min(ratio, 10) ** 1.4, 0.1), 10))
 
 
 def _clipped(strength: float) -> float:

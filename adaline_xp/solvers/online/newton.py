@@ -134,7 +134,7 @@ def _sample(stream: Stream, moments: Moments, W: Host, call: Call) -> Block:
         scale = np.concatenate([[1], np.where(moments.variance > 0, moments.variance**-0.5, 0)])
         scaling = Scaling(stream.centre.astype(data.dtype), scale)
         importance = Importance(scaling, uncentred(np, W, stream.centre), hessian)
-    drawn = RowSampler(data).draw(importance, size / data.shape.n_rows)
+    drawn = RowSampler(data, call.settings.algorithm).draw(importance, size / data.shape.n_rows)
     return window.in_float64(Block(*map(to_host, drawn)), stream.form != "diagonal")
 
 
