@@ -137,3 +137,25 @@ def test_soft_labels(total):
     assert_allclose(
         AdalineRegressor(activation="softmax", tol=1e-9).fit(X, P * total).predict(X), P, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5])
+def test_outliers_do_not_pass_for_a_lack_of_signal(seed):
+    random = np.random.default_rng(seed)
+    y = np.repeat(range(5), [16000, 3000, 900, 80, 20])
+    X = random.normal(size=(20_000, 8)) + 3 * random.normal(size=(5, 8))[y]
+    X[random.random(X.shape) < 1e-3] *= 1000
+    assert AdalineClassifier().fit(X, y).score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("held", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("wild", [1e3, 1e6])
+def test_one_wild_cell_does_not_silence_its_column(held, wild):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 10))
+    y = 4 * X[:, 0] + X[:, 1] + random.logistic(size=2000) > 0
+    clean = AdalineClassifier().fit(X, y).coef_
+    X[np.argmax(X[:, 0]), 0] = wild
+    np.testing.assert_allclose(
+        AdalineClassifier().fit(held(X), y).coef_, clean, rtol=0.1, atol=0.02
+    )

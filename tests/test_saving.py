@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import pickle
@@ -124,20 +125,40 @@ def small_window(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["factor", "blocks", "shared", "diagonal", "inherited"])
-def test_a_stream_goes_on_from_its_file_bit_for_bit(tmp_path, monkeypatch, small_window, form):
+def test_a_stream_goes_on_from_its_file(tmp_path, monkeypatch, form):
     monkeypatch.setattr(state, "MOST_ELEMENTS", {"shared": 20, "diagonal": 1}.get(form, 1000))
-    model = AdalineClassifier(activation="linear" if form == "factor" else "auto", half_life=99)
+    monkeypatch.setattr(window, "MOST_ELEMENTS", 1000)
+    X, y = clouds(400, 3, 3)
+    model = AdalineClassifier(activation="linear" if form == "factor" else "auto", half_life=999)
     data = scipy.sparse.csr_array(X) if form == "diagonal" else X
-    resumed = model.fit(X, y) if form == "inherited" else None
-    for start in range(0, 50, 2):
-        chunk = data[start : start + 2], y[start : start + 2], [0, 1, 2]
-        if resumed is model or resumed is None:
-            model.partial_fit(*chunk)
-        else:
-            assert_array_equal(resumed.partial_fit(*chunk).coef_, model.partial_fit(*chunk).coef_)
-        model.save(tmp_path / "model")
-        resumed = adaline_xp.load(tmp_path / "model")
+    resumed = copy.deepcopy(model.fit(X, y) if form == "inherited" else model)
+    for start in range(0, 400, 20):
+        chunk = data[start : start + 20], y[start : start + 20], [0, 1, 2]
+        model.partial_fit(*chunk)
+        resumed.partial_fit(*chunk).save(tmp_path / "model")
+        pickled, resumed = pickle.loads(pickle.dumps(resumed)), adaline_xp.load(tmp_path / "model")
     assert resumed._carry["stream"]["form"] == form.replace("inherited", "blocks")
+    found, twin, expected = (
+        m.partial_fit(*chunk).activations(X) for m in (resumed, pickled, model)
+    )
+    assert_array_equal(found, twin)
+    assert np.abs(found - expected).mean() < (1e-12 if form == "factor" else 0.02)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "n"), [("classifier", 5), ("classifier", 3000), ("regressor", 300)]
+)
+def test_no_file_or_pickle_holds_a_streams_rows(tmp_path, kind, n, sparse):
+    X, y = clouds(90, n, 3)
+    model = AdalineRegressor() if kind == "regressor" else AdalineClassifier()
+    for rows in np.split(np.arange(90), [80, 85]):
+        chunk = scipy.sparse.csr_array(X[rows]) if sparse else X[rows]
+        model.partial_fit(chunk, y[rows], *[[0, 1, 2]] * (kind == "classifier"))
+    model.save(tmp_path / "model")
+    assert X[-1, 0].tobytes() in pickle.dumps(copy.deepcopy(model)._carry)
+    for saved in (pickle.dumps(model), (tmp_path / "model").read_bytes()):
+        assert not any(value.tobytes() in saved for value in X[:, 0])
 
 
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
@@ -151,10 +172,10 @@ def test_a_model_of_release_0_1_becomes_an_automatic_stream(tmp_path, name):
 
 
 def test_what_an_eval_set_recorded_comes_back(tmp_path):
-    model = AdalineRegressor().fit(X, y)
-    model.eval_cost_, model.eval_score_ = np.array([2.0, 1.0]), np.array([np.nan, 0.5])
+    model = AdalineRegressor().fit(X, y, eval_set=(X[:9], y[:9]))
     model.save(tmp_path / "model")
     loaded = adaline_xp.load(tmp_path / "model")
+    assert loaded._total_weights == (50, 9)
     assert_array_equal(loaded.eval_cost_, model.eval_cost_, strict=True)
     assert_array_equal(loaded.eval_score_, model.eval_score_, strict=True)
 

@@ -114,6 +114,21 @@ class Adaline(BaseEstimator):
         check_is_fitted(self)
         saving.save(self, path)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_carry": saving.sealed_carry(self)} if "_carry" in state else state
+
+    # A copy stays in the process, so unlike a pickle it keeps a stream's window.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
+        return twin
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle has none of the parameters that later releases added.
         defaults = {field.name: field.default for field in fields(self)}

@@ -8,10 +8,9 @@ from typing import Any, get_args
 import numpy as np
 
 from adaline_xp import checks, settings
-from adaline_xp.data.libraries import is_sparse
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.rule.losses import ACTIVATIONS
-from adaline_xp.solvers.online import state, window
+from adaline_xp.solvers.online import state
 from adaline_xp.solvers.online.state import Stream
 from adaline_xp.solvers.start import Carry
 
@@ -49,25 +48,6 @@ def check_twister(name: str, key: Any, position: Any) -> None:
     _whole(f"the position in {name}", position, _TWISTER_WORDS)
 
 
-def _check_window(stream: Stream, n: int, m: int) -> None:
-    rows = window.rows_of(stream)
-    n_rows = 0 if rows is None else len(rows.Y)
-    _whole("the stream's n_pending", stream.n_pending, n_rows)
-    if rows is None:
-        _require(stream.weight is None, "the stream has weights for no rows")
-        return
-    if is_sparse(rows.X):
-        fits = stream.form == "diagonal" and rows.X.shape == (n_rows, n)
-        _require(fits, "the stream's X does not match its weights")
-        rows.X.check_format(full_check=True)
-        _numbers("the stream's X", rows.X.data, (rows.X.nnz,))
-    else:
-        _numbers("the stream's X", rows.X, (n_rows, n))
-    _numbers("the stream's Y", rows.Y, (n_rows, m))
-    _numbers("the stream's weight", rows.weight, (n_rows,))
-    _require(n_rows and np.asarray(rows.weight).min() >= 0, "the stream's weight is negative")
-
-
 def _check_stream(stream: Stream, n: int, m: int) -> None:
     checks.choice("the stream's form", stream.form, get_args(state.Form))
     _require(isinstance(stream.objective, str), "the stream's objective is not text")
@@ -86,7 +66,6 @@ def _check_stream(stream: Stream, n: int, m: int) -> None:
             _require(array.dtype == np.float64, f"the stream's {name} is not float64")
     _require(stream.moments is None or stream.moments[1:].min() >= 0, "a variance is negative")
     _require(stream.factor is None or stream.factor[0, 0], "the stream's factor has no rows")
-    _check_window(stream, n, m)
 
 
 def _check_carry(carry: Carry, n: int, m: int) -> None:
@@ -129,6 +108,8 @@ def check(model: Any) -> None:
     for name in EVALUATIONS:
         values = getattr(model, name, np.empty(0))
         _require(values.ndim == 1 and values.dtype == np.float64, f"{name} is no float64 vector")
+    for total in getattr(model, "_total_weights", ()):
+        checks.number("total_weights", total, "positive", lambda x: x > 0)
     checks.count("n_iter_", model.n_iter_)
     _amount("eta_", model.eta_)
     _amount("alpha_", model.alpha_)

@@ -11,15 +11,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from adaline_xp import checks
+from adaline_xp import checks, settings
 from adaline_xp._types import Host
-from adaline_xp.data.libraries import is_sparse
 from adaline_xp.estimators import archive, integrity
 from adaline_xp.estimators.integrity import EVALUATIONS
 from adaline_xp.solvers.online import state as streams
-from adaline_xp.solvers.online import window
+from adaline_xp.solvers.online.sealing import sealed
 from adaline_xp.solvers.online.state import Stream
 from adaline_xp.solvers.start import Carry
 
@@ -27,12 +25,13 @@ FORMAT, VERSION = "adaline_xp", 2
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")
 #: A model from release 0.1 lacks these.
 _RESOLVED = ("activation_", "alpha_")
-_CSR = ("data", "indices", "indptr")
-_STREAM_ARRAYS = (*streams.shapes("factor", 0, 0), "X", "Y", "weight")
+_STREAM_ARRAYS = tuple(streams.shapes("factor", 0, 0))
+#: The fields of a stream that hold the user's rows. They are never saved.
+_WINDOW = ("X", "Y", "weight", "n_pending")
 _ENTRIES = {1: {"header", "coef", "intercept", "cost", "classes", "velocity", "shuffle_key"}}
 _ENTRIES[2] = _ENTRIES[1] | {
     *(name.removesuffix("_") for name in EVALUATIONS),
-    *(f"stream_{name}" for name in (*_STREAM_ARRAYS, *_CSR)),
+    *(f"stream_{name}" for name in _STREAM_ARRAYS),
 }
 #: What NumPy, JSON and ZIP raise on bytes that they cannot parse.
 _DAMAGE = (
@@ -100,28 +99,25 @@ def _split(fields: Mapping[str, Any], prefix: str = "") -> tuple[dict[str, Any],
     return plain, {prefix + name: array for name, array in arrays.items()}
 
 
-def _flattened(stream: Stream) -> dict[str, Any]:
-    """The fields of a stream, with its window in one piece."""
-    fields = stream._asdict() | {"X": None, "Y": None}
-    if rows := window.rows_of(stream):
-        parts = {name: getattr(rows.X, name) for name in _CSR} if is_sparse(rows.X) else {}
-        fields |= (parts or {"X": rows.X}) | {"Y": rows.Y}
-    return {name: value for name, value in fields.items() if value is not None}
+def sealed_carry(model: Any) -> dict[str, Any]:
+    """What training needs to resume, without the rows of a stream's window."""
+    carry: dict[str, Any] = model._carry
+    if carry["stream"] is None:
+        return carry
+    W = model._weights()
+    try:
+        run = settings.resolve(vars(model), model._classifies, model._independent(len(W)))
+    except ValueError:  # No stream can go on under such parameters, but they must pickle.
+        return carry | {"stream": None}
+    stream = streams.continues(carry["stream"], run, W)
+    return carry | {"stream": stream and sealed(stream, run)._asdict()}
 
 
-def _stream(plain: dict[str, Any], arrays: Mapping[str, Host], n_features: int) -> dict[str, Any]:
-    if set(plain) != set(Stream._fields) - set(_STREAM_ARRAYS):
+def _stream(plain: dict[str, Any], arrays: Mapping[str, Host]) -> dict[str, Any]:
+    if set(plain) != set(Stream._fields) - {*_STREAM_ARRAYS, *_WINDOW}:
         raise ValueError(f"its stream has the fields {sorted(plain)}")
-    fields = dict(plain)
-    fields.update((name.removeprefix("stream_"), array) for name, array in arrays.items())
-    if "data" in fields:
-        parts = tuple(map(fields.pop, _CSR))
-        if any(part.dtype.kind != "i" for part in parts[1:]):
-            raise ValueError("its stream's indices are not integers")
-        fields["X"] = scipy.sparse.csr_array(parts, (len(fields["Y"]), n_features))
-    if "X" in fields or "Y" in fields:
-        fields["X"], fields["Y"] = (fields["X"],), (fields["Y"],)
-    return Stream(**fields)._asdict()
+    entries = {name.removeprefix("stream_"): array for name, array in arrays.items()}
+    return Stream._field_defaults | plain | entries
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -140,10 +136,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         integrity.check(model)
     except ValueError as error:
         raise ValueError(f"This model cannot be saved, as it would not load: {error}") from error
-    kept = model._carry["stream"]
-    if kept and kept["checksum"] == streams.checksum(model._weights()):
-        header["stream"], entries = _split(_flattened(Stream(**kept)), "stream_")
+    if stream := sealed_carry(model)["stream"]:
+        kept = {k: value for k, value in stream.items() if k not in _WINDOW and value is not None}
+        header["stream"], entries = _split(kept, "stream_")
         arrays |= entries
+    if hasattr(model, "_total_weights"):
+        header["total_weights"] = model._total_weights
     if hasattr(model, "feature_names_in_"):
         header["feature_names"] = model.feature_names_in_.tolist()
     if hasattr(model, "classes_"):
@@ -172,7 +170,10 @@ def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, 
     model._carry = {name: given[name] for name in Carry._fields if name not in absent}
     entries = {name: array for name, array in arrays.items() if name.startswith("stream_")}
     if entries or "stream" in header:
-        model._carry["stream"] = _stream(header["stream"], entries, model.n_features_in_)
+        model._carry["stream"] = _stream(header["stream"], entries)
+    if "total_weights" in header:
+        trained, tested = header["total_weights"]
+        model._total_weights = trained, tested
     if "feature_names" in header:
         model.feature_names_in_ = np.array(header["feature_names"], object)
     if header["estimator"] == "classifier":

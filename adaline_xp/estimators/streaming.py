@@ -19,9 +19,6 @@ from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import train
 
-#: The most iterations of the full-batch fits with which a stream begins.
-_MOST_ITERATIONS = 100
-
 
 def partial_fit(model: Adaline, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
     with model._all_or_nothing(X):
@@ -58,9 +55,7 @@ def _automatic(backend: str, problem: Problem, settings: Settings, start: Start)
         own = aged
         if rows is not None:
             own = make_problem("numpy", Arrays(*rows), Coding(rows.Y.shape[1]), np.dtype(float))
-        whole = run._replace(
-            n_iter=_MOST_ITERATIONS, default_tol=True, batch_size=None, verbose=False
-        )
+        whole = run._replace(default_tol=True, batch_size=None, verbose=False)
         (outcome,) = train(own, [whole], [Start()])
         if outcome.error:
             raise outcome.error

@@ -85,14 +85,14 @@ def whole(local: Local, l2: Array) -> Curvature:
     return Curvature(lambda G: xp.reshape(inverse @ xp.reshape(G, (-1,)), shape), determined)
 
 
-def _inverse_root(xp: Namespace, H: Array) -> Array:
+def inverse_root(xp: Namespace, H: Array) -> Array:
     """The inverse of each matrix's Cholesky factor, by halves: nearly all of it is products."""
     half = H.shape[-1] // 2
     if half < 32:
         return xp.linalg.inv(xp.linalg.cholesky(H))
-    first = _inverse_root(xp, H[..., :half, :half])
+    first = inverse_root(xp, H[..., :half, :half])
     below = H[..., half:, :half] @ xp.matrix_transpose(first)
-    second = _inverse_root(xp, H[..., half:, half:] - below @ xp.matrix_transpose(below))
+    second = inverse_root(xp, H[..., half:, half:] - below @ xp.matrix_transpose(below))
     root = xp.zeros_like(H)
     root[..., :half, :half], root[..., half:, half:] = first, second
     root[..., half:, :half] = -(second @ (below @ first))
@@ -127,7 +127,7 @@ def _float32_roots(local: Local, l2: Array, n_rows: int) -> tuple[Array, Array] 
     xp = local.sample.xp
     H, factors = _class_hessians(local, l2, n_rows, xp.float32)
     with contextlib.suppress(np.linalg.LinAlgError):  # CuPy gives NaN instead.
-        roots = _inverse_root(xp, H)
+        roots = inverse_root(xp, H)
         if xp.max(xp.linalg.diagonal(roots)) < _MOST_FLOAT32_INVERSE**0.5:
             return roots, factors
     return None

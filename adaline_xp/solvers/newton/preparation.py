@@ -17,7 +17,7 @@ from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import conditioning, factor, feature_statistics
+from adaline_xp.solvers import conditioning, factor, feature_sizes, feature_statistics
 from adaline_xp.solvers.newton.objective import Objective, Scaling
 from adaline_xp.solvers.newton.sample import Sampler
 from adaline_xp.solvers.newton.schedule import Size
@@ -77,11 +77,11 @@ class Prepared:
     def scaling(self) -> Scaling:
         scale = np.sqrt(self.inverse_variance)
         if self.settings.chooses_strength:
-            scale[1:] = np.where(scale[1:] > 0, self._inverse_sizes(), 0)
+            scale[1:] = np.where(scale[1:] > 0, 1 / self.sizes.values, 0)
         return Scaling(None if self.copied else self.centre, scale)
 
-    def _inverse_sizes(self) -> Host:
-        """E|x| / E x² of each centred column. 1/σ would blow up rare words and rare pixels."""
+    @functools.cached_property
+    def sizes(self) -> feature_sizes.Sizes:
         mean, variance = self.columns
         origin = mean * self.settings.fit_intercept
         taken = self.centre if self.copied and self.centre is not None else 0
@@ -89,7 +89,8 @@ class Prepared:
         (total,) = set_up.reduce(
             self.data, statistics.absolute_deviations, shift, self.settings.algorithm
         )
-        return np.asarray(total / self.problem.total_weight / (variance + (mean - origin) ** 2))
+        second = variance + (mean - origin) ** 2
+        return feature_sizes.measure(self.data, second, total / self.problem.total_weight)
 
     @functools.cached_property
     def heaviest_row(self) -> float:

@@ -42,6 +42,8 @@ class Search(Iterate):
     drift: float = 1.0
     #: The logarithm of its last move.
     last_move: float = 0.0
+    #: Whether it is held until the first optimum.
+    held: bool = False
 
     @property
     def fresh(self) -> bool:
@@ -101,10 +103,13 @@ class QuasiNewton(Newton):
         state = Search(point, estimate=estimate, history=History(self.xp, point.theta))
         if chooses:
             assert estimate.diagonal is not None
-            state.moves_left = _MOST_MOVES
             found = evidence.first_strength(
                 estimate.diagonal, point.theta, point.gradient, self._n_observations
             )
+            # Until outliers have saturated, their curvature makes any signal look like none.
+            state.held = self.prepared.sizes.has_outliers
+            state.moves_left = 0 if state.held else _MOST_MOVES
+            found = min(found, 1 / self._n_observations) if state.held else found
             self._set_strength(state, found)
         return state
 
@@ -232,6 +237,10 @@ class QuasiNewton(Newton):
 
     def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
         state, report = self._iterate(state)
+        if state.held and (report.converged or report.stalled):
+            state.held, state.moves_left = False, _MOST_MOVES
+            self._measure(state)
+            state, report = self._iterate(state)
         if self.path and report.converged:
             self._hand_on(self.path, state.estimate)
         return state, report

@@ -1,18 +1,20 @@
 """A stream's Hessian: `(m, d, d)`, `(1, d, d)` if all outputs share it, or its diagonal `(m, d)`.
 
-d is 1 + n. It leaves out how the outputs of a softmax compete.
+d is 1 + n. It leaves out how the outputs of a softmax compete. All its products are NumPy's:
+SciPy has a BLAS of its own, and the threads of the two would spin against each other.
 """
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from adaline_xp._types import Host
 from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
-from adaline_xp.solvers.newton.curvature import RIDGE
+from adaline_xp.solvers.newton.curvature import RIDGE, inverse_root
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
 
@@ -32,6 +34,11 @@ def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
     )
 
 
+def lengths_of(rows: Block, variance: Host) -> Host:
+    """The squared length of each `[1, x]`, in features of unit variance."""
+    return np.asarray(1 + (rows.X * rows.X) @ np.where(variance > 0, 1 / variance, 0))
+
+
 def measure(rows: Block, variances: Host, form: Form, lengths: Host, size: int) -> Host:
     """The Hessian of centred rows, from what `of_scores` gave.
 
@@ -48,13 +55,8 @@ def measure(rows: Block, variances: Host, form: Form, lengths: Host, size: int) 
         if len(kept := sampling.drawn(np, chance)):
             B = A[kept]
             B *= np.sqrt(weight[kept] / chance[kept])[:, None]
-            _mirror(blas.dsyrk(1.0, B.T), H[output])
+            np.matmul(B.T, B, out=H[output])
     return H
-
-
-def _mirror(triangle: Host, out: Host) -> None:
-    np.add(triangle, triangle.T, out=out)
-    np.fill_diagonal(out, triangle.diagonal())
 
 
 def times(H: Host, V: Host) -> Host:
@@ -79,10 +81,10 @@ def inverted(H: Host, added: Host, free: Host) -> Host:
         unit = block * factors * factors[:, None]
         for ridge in (RIDGE, 1e-8, 1.0):  # Rounding may leave equal columns just short of definite.
             np.fill_diagonal(unit, 1 + ridge)
-            root, failed = lapack.dpotrf(unit.T, lower=True)
-            if not failed:
+            with contextlib.suppress(np.linalg.LinAlgError):
+                root = inverse_root(np, unit)
                 break
-        _mirror(lapack.dpotri(root, lower=True, overwrite_c=True)[0], out)
+        np.matmul(root.T, root, out=out)
         out *= factors
         out *= factors[:, None]
     return inverse

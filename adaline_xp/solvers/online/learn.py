@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.threads import serial_blas
 from adaline_xp.rule.gradient import Block
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import feature_statistics
@@ -118,7 +119,9 @@ def learn(
             large = aged.data if call.large else None
             stream = least_squares.consolidate(stream, large, settings, data.dtype)
         else:
-            stream = newton.consolidate(stream, call)
+            n_columns = data.shape.n_features + data.shape.n_outputs
+            with serial_blas(max(capacity, n_rows), n_columns):
+                stream = newton.consolidate(stream, call)
         W = raw_weights(_shown(stream), stream.centre, data.dtype)
     if not np.isfinite(W).all():
         raise ValueError(f"The weights overflow {data.dtype}. Rescale X or y.")

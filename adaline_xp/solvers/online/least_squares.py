@@ -41,7 +41,7 @@ def _absorbed(stream: Stream, shift: Host, deviations: Host, weight: Host) -> St
     return stream._replace(factor=R, means=mean, decay=1.0)
 
 
-def _with_block(stream: Stream, rows: Block) -> Stream:
+def with_block(stream: Stream, rows: Block) -> Stream:
     assert rows.weight is not None
     table = np.column_stack([rows.X, rows.Y])
     shift = table[rows.weight.argmax()]
@@ -112,7 +112,7 @@ def consolidate(
 ) -> Stream:
     """Move the window and a `large` chunk into the factor, and solve."""
     if rows := window.rows_of(stream):
-        stream = window.holding(_with_block(stream, rows), None)
+        stream = window.holding(with_block(stream, rows), None)
     if large is not None:
         stream = _with_dataset(stream, large)
     return _solved(stream, settings, dtype)

@@ -28,6 +28,8 @@ from adaline_xp.solvers.online.prior import Moments, Penalty
 from adaline_xp.solvers.online.state import MOST_ELEMENTS, Stream
 from adaline_xp.solvers.problem import Problem
 
+#: The most iterations of the full-batch fits with which a stream begins.
+_MOST_ITERATIONS = 100
 #: The share of a full window that stays in it.
 _KEPT = 1 / 8
 #: A large chunk's Hessian is measured on this many windows of its rows.
@@ -72,8 +74,10 @@ def recentred(stream: Stream, centre: Host) -> Stream:
     return stream._replace(W=moved(stream.W), inherited=inherited, centre=centre, inverse=None)
 
 
-def _described(stream: Stream, rows: Block | None, call: Call) -> tuple[Stream, Moments]:
-    """The stream with the moments of its pending rows and of a large chunk."""
+def described(
+    stream: Stream, rows: Block | None, settings: Settings, large: Problem | None
+) -> tuple[Stream, Moments]:
+    """The stream with the moments of its pending rows and of a `large` chunk."""
     moments = means = None
     if stream.hessian is not None and stream.moments is not None:
         moments, means = Moments(*stream.moments), stream.target_means
@@ -81,12 +85,12 @@ def _described(stream: Stream, rows: Block | None, call: Call) -> tuple[Stream, 
     parts: list[tuple[Dataset, float, Host]] = []
     if rows and rows.weight is not None and (weight := float(rows.weight.sum())) > 0:
         parts.append((window.as_dataset(rows), weight, rows.weight @ rows.Y / weight))
-    if call.large:
-        parts.append((call.problem.data, call.problem.total_weight, call.problem.target_means()))
+    if large:
+        parts.append((large.data, large.total_weight, large.target_means()))
     total = max(0.0, stream.total_weight - sum(weight for _, weight, _ in parts))
     for data, weight, own in parts:
         total = weight if moments is None else total + weight
-        moments = prior.with_moments_of(moments, data, weight, total, call.settings)
+        moments = prior.with_moments_of(moments, data, weight, total, settings)
         means = own if means is None else means + weight / total * (own - means)
     assert moments is not None
     return stream._replace(moments=np.array(moments), target_means=means), moments
@@ -110,6 +114,9 @@ def _refitted(stream: Stream, rows: Block | None, call: Call) -> Stream:
     settings = call.settings
     if _is_unbounded(settings):
         settings = settings._replace(chooses_strength=True)
+    unseen = _unseen(stream, call.settings)
+    # With one class so far there is no optimum to look for, and only the strength is of use.
+    settings = settings._replace(n_iter=1 if unseen.all() else _MOST_ITERATIONS)
     used: Host | slice = slice(None)
     if rows and is_sparse(rows.X) and not call.large:  # Most words have yet to come.
         used = np.union1d(rows.X.indices, [0])
@@ -118,7 +125,7 @@ def _refitted(stream: Stream, rows: Block | None, call: Call) -> Stream:
     W[:, 0], W[:, 1:][:, used] = solution.W[:, 0], solution.W[:, 1:]
     weight = call.problem.total_weight if call.large else stream.total_weight
     W = np.array(uncentred(np, W, -stream.centre))
-    W[_unseen(stream, call.settings)] = 0
+    W[unseen] = 0
     return stream._replace(W=W, strength=solution.alpha * weight * call.settings.chooses_strength)
 
 
@@ -201,10 +208,6 @@ class _Consolidation:
         assert raw is not None and rows is not None
         return raw, rows
 
-    def _lengths(self, rows: Block) -> Host:
-        variance = self.moments.variance
-        return np.asarray(1 + (rows.X * rows.X) @ np.where(variance > 0, 1 / variance, 0))
-
     def _measure(self, rows: Block, variances: Host, lengths: Host) -> Host:
         """The smaller a share of the stream these rows are, the rougher their Hessian may be."""
         assert rows.weight is not None
@@ -215,14 +218,20 @@ class _Consolidation:
     def inverse(self, penalty: Penalty, point: Point) -> Host:
         rows = self.with_sample(point.W)[1]
         variances = curvature.of_scores(rows, point.W, self.loss)
-        H = _sum(self.hessian, self._measure(rows, variances, self._lengths(rows)))
+        H = _sum(
+            self.hessian,
+            self._measure(rows, variances, curvature.lengths_of(rows, self.moments.variance)),
+        )
         return curvature.inverted(H, penalty.l2 + penalty.precision, free_weights(penalty, point))
 
     def summarised(self, penalty: Penalty, point: Point, refactors: bool) -> Stream:
         """The stream at `point`, with most of a large chunk or a full window in its quadratic."""
         W, added = point.W, None
         raw, rows = self.with_sample(W)
-        variances, lengths = curvature.of_scores(rows, W, self.loss), self._lengths(rows)
+        variances, lengths = (
+            curvature.of_scores(rows, W, self.loss),
+            curvature.lengths_of(rows, self.moments.variance),
+        )
         if self.chunk or len(rows.Y) >= self.call.capacity:
             old, kept = _split(variances, lengths, int(_KEPT * self.call.capacity) + 1)
             added = self._measure(window.select(rows, old), variances[old], lengths[old])
@@ -252,7 +261,7 @@ def _has_grown(stream: Stream, call: Call, ratio: float) -> bool:
 def consolidate(stream: Stream, call: Call) -> Stream:
     """Find the best weights for all that is known, and measure the curvature there."""
     settings, data, rows = call.settings, call.problem.data, window.rows_of(stream)
-    stream, moments = _described(stream, rows, call)
+    stream, moments = described(stream, rows, settings, call.problem if call.large else None)
     sparse = stream.form == "diagonal" and (data.shape.sparse or bool(rows and is_sparse(rows.X)))
     centre, moves = prior.coordinates(moments, data.dtype, settings, sparse)
     summarises = call.large or bool(rows and len(rows.Y) >= call.capacity)

@@ -12,7 +12,7 @@ from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.rule.update import l1_shrinkage, penalty
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import conditioning, feature_statistics
+from adaline_xp.solvers import conditioning, feature_sizes, feature_statistics
 from adaline_xp.solvers.feature_statistics import Columns
 from adaline_xp.solvers.newton import evidence
 from adaline_xp.solvers.online import curvature
@@ -33,6 +33,8 @@ class Moments(NamedTuple):
     variance: Host
     #: E|x − mean|, or E|x| in a model with no intercept.
     deviation: Host
+    #: As in the default penalty of `fit`.
+    size: Host
 
 
 def remembered(columns: Columns, settings: Settings) -> Columns:
@@ -57,7 +59,12 @@ def with_moments_of(
     origin = (mean * settings.fit_intercept).astype(data.dtype)
     (total,) = data.reduce(statistics.absolute_deviations, origin)
     before = 0 if known is None else (1 - share) * known.deviation
-    return Moments(*remembered(Columns(mean, variance), settings), before + share * total / weight)
+    deviation, columns = (
+        before + share * total / weight,
+        remembered(Columns(mean, variance), settings),
+    )
+    sizes = feature_sizes.measure(data, _second_moments(columns, settings), deviation)
+    return Moments(*columns, deviation, sizes.values)
 
 
 class Penalty(NamedTuple):
@@ -97,14 +104,8 @@ def coordinates(
     return np.zeros(len(moments.mean)) if centre is None else centre.astype(float), scale > 0
 
 
-def _second_moments(moments: Moments, settings: Settings) -> Host:
+def _second_moments(moments: Moments | Columns, settings: Settings) -> Host:
     return moments.variance + (0 if settings.fit_intercept else moments.mean**2)
-
-
-def _sizes(moments: Moments, settings: Settings) -> Host:
-    """E x²/E|x|, as in the default penalty of `fit`."""
-    second = _second_moments(moments, settings)
-    return np.where(moments.deviation > 0, second / moments.deviation, 0.0)
 
 
 def _nat(stream: Stream, settings: Settings) -> float:
@@ -114,7 +115,7 @@ def _nat(stream: Stream, settings: Settings) -> float:
 
 def _strongest(stream: Stream, moments: Moments, settings: Settings) -> float:
     """The strength at which the prior leaves a score just enough room."""
-    sizes = _sizes(moments, settings)
+    sizes = moments.size
     length = np.sum(np.where(sizes > 0, _second_moments(moments, settings) / sizes / sizes, 0.0))
     nat = _nat(stream, settings)
     return float(nat * max(length, 1.0) / _LEAST_VARIANCE)
@@ -126,7 +127,7 @@ def revised(stream: Stream, moments: Moments, moves: Host, settings: Settings) -
     strength = min(stream.strength, most)
     if not strength or stream.inverse is None:
         return strength
-    sizes = np.where(moves, np.concatenate([[0], _sizes(moments, settings)]), 0.0)
+    sizes = np.where(moves, np.concatenate([[0], moments.size]), 0.0)
     left = strength * sizes**2 * curvature.diagonal(stream.inverse)
     determined = np.sum(np.where(left > 0, np.maximum(1 - left, 0), 0)) * len(stream.W) / len(left)
     nat = _nat(stream, settings)
@@ -143,7 +144,7 @@ def searched(stream: Stream, moments: Moments, moves: Host, settings: Settings) 
     whole, (used,) = stream.hessian, np.nonzero(moves[1:])
     if whole is None or whole.ndim == 2 or stream.linear is None or not stream.strength * len(used):
         return None
-    sizes = _sizes(moments, settings)[used]
+    sizes = moments.size[used]
     H, pull = whole[:, 1 + used][:, :, 1 + used], stream.linear[:, 1 + used]
     if moves[0]:  # The bias is free to make up for any slope.
         first = whole[:, 0]
@@ -169,9 +170,9 @@ def penalty_of(stream: Stream, moments: Moments, moves: Host, settings: Settings
     precision = nat * (_WEAK_LEAST_SQUARES if exact else _WEAK) * moments.deviation**2
     if stream.inherited is not None:
         kept = stream.inherited_weight / (stream.inherited_weight + stream.total_weight)
-        precision = precision + nat * (kept * _sizes(moments, settings)) ** 2
+        precision = precision + nat * (kept * moments.size) ** 2
     elif settings.chooses_strength:
-        precision = stream.strength * _sizes(moments, settings) ** 2
+        precision = stream.strength * moments.size**2
     bias = nat * _BIAS if settings.loss.dispersion else 0.0
     return Penalty(
         l2=settings.l2 * stream.total_weight * slopes,

@@ -51,7 +51,7 @@ class Stream(NamedTuple):
     decay: float = 1.0
 
     #: Of all consolidated rows: `Moments`, the prior's strength, and the inverse Hessian.
-    moments: Host | None = None  # (3, n)
+    moments: Host | None = None  # (4, n)
     target_means: Host | None = None
     strength: float = 0.0
     inverse: Host | None = None
@@ -79,7 +79,7 @@ def shapes(form: Form, n_features: int, n_outputs: int) -> dict[str, tuple[int, 
         "linear": (m, width),
         "factor": (width + m, width + m),
         "means": (n + m,),
-        "moments": (3, n),
+        "moments": (4, n),
         "target_means": (m,),
         "inverse": curvature,
     }
