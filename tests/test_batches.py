@@ -10,7 +10,13 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp.data import host
+from adaline_xp.data.dataset import Arrays
+from adaline_xp.dispatch.build import permutation_for
 from adaline_xp.kernels.numba import lazy, sparse
+from adaline_xp.kernels.protocol import Job
+from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.solvers import whitening
 from tests.reference import assert_follows_the_rule, clouds, lines, weights_of
 
@@ -156,3 +162,13 @@ def test_many_small_float32_updates_keep_their_costs(backend, algorithm, case):
     )
     assert model.set_params(**options).fit(X, y).coef_.dtype == np.float32
     assert_follows_the_rule(model, X, y)
+
+
+@pytest.mark.parametrize("n_rows", [1 << 16, 100_003])
+def test_the_compiled_shuffle_is_numpys(always_compiled, n_rows):
+    data = host.place(Arrays(np.empty((n_rows, 1))), Coding(1), np.dtype(float))
+    permutation = permutation_for(data, Job(LEAST_SQUARES, 10, shuffled=True))
+    assert permutation is not np.random.RandomState.permutation
+    ours, theirs = np.random.RandomState(3), np.random.RandomState(3)
+    for _ in range(2):
+        np.testing.assert_array_equal(permutation(ours, n_rows), theirs.permutation(n_rows))

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
@@ -114,3 +115,19 @@ def test_blas_is_left_alone_while_another_thread_may_use_it():
         found = blas_threads()
     done.set()
     assert found == {2}
+
+
+@pytest.mark.parametrize("n_classes", [2, 11])
+def test_threads_share_a_large_sparse_gradient(monkeypatch, n_classes):
+    from adaline_xp.kernels.numba import sparse
+
+    monkeypatch.setattr(sparse, "_MOST_PRIVATE", 0)
+    monkeypatch.setattr(sparse, "_MOST_DELTAS", 500)
+    X, y = clouds(700, 40, n_classes)
+    X[np.abs(X) < 1], X[:3], found = 0, 0, []
+    for n_threads in (1, 3, 64):
+        monkeypatch.setattr(sparse, "thread_limit", lambda n=n_threads: n)
+        model = AdalineClassifier(eta=1e-3, n_iter=3, algorithm="fused")
+        found.append(model.fit(scipy.sparse.csr_array(X), y).coef_)
+        np.testing.assert_array_equal(found[-1], found[0])
+    assert_follows_the_rule(model, X, y)

@@ -8,11 +8,21 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.placement import load
 from adaline_xp.data.streamed import StreamedDataset
-from adaline_xp.dispatch.choose import KernelName, Plan, choose, kernel_job, plain_kernel
+from adaline_xp.dispatch.choose import (
+    KernelName,
+    Plan,
+    choose,
+    compiles_shuffle,
+    kernel_job,
+    plain_kernel,
+    shuffle_seconds,
+)
 from adaline_xp.dispatch.loading import fused_or_plain, or_plain, resolved
 from adaline_xp.kernels.partitioned import RemoteKernel, StreamedKernel
 from adaline_xp.kernels.protocol import Job, Kernel, Scorer
@@ -34,6 +44,7 @@ _KERNELS: dict[KernelName, str] = {
 }
 #: The seconds that each kind of job has had on the plain rule, on a CPU.
 _spent: dict[tuple[Any, ...], float] = collections.defaultdict(float)
+_SHUFFLING = ("shuffling",)
 
 
 def make_plan(data: Dataset, job: Job) -> Plan:
@@ -74,6 +85,15 @@ def make_kernel(plan: Plan, data: Dataset, job: Job, centre: Host | None = None)
         return StreamedKernel(data, job, build, functools.partial(_in_memory, gradient, centre))
     kernel: Kernel = build(data, job)
     return kernel
+
+
+def permutation_for(data: Dataset, job: Job) -> Callable[[np.random.RandomState, int], Host]:
+    """`RandomState.permutation`, or a quicker one that gives the same."""
+    plain: Callable[[np.random.RandomState, int], Host] = np.random.RandomState.permutation
+    _spent[_SHUFFLING] += shuffle_seconds(data.shape, job)
+    if not compiles_shuffle(data.shape, job, _spent[_SHUFFLING]):
+        return plain
+    return or_plain(lambda: resolved("numba.shuffle:compiled_permutation")(), lambda: plain)
 
 
 def kernel_for(data: Dataset, job: Job, centre: Host | None = None) -> Kernel:

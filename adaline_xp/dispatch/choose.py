@@ -42,6 +42,8 @@ _MOST_WEIGHTS = 1 << 20
 _MOST_BATCH_SECONDS = 0.02
 #: Over this many updates, the rounding of float32 weights shows in the costs.
 _MANY_UPDATES = 1000
+#: What the compiled shuffle saves for each row, once they are so many.
+_SHUFFLE_SECONDS, _LEAST_SHUFFLED = 1e-8, 1 << 16
 
 
 class Plan(NamedTuple):
@@ -165,6 +167,17 @@ def rounding_adds_up(shape: Shape, job: Job, plan: Plan) -> bool:
     n_updates = job.n_epochs * -(-shape.n_rows // job.rows_per_batch(shape.n_rows))
     # The block form rounds once for a block of updates.
     return bool(job.batch_size) and n_updates > _MANY_UPDATES and plan.kernel != "block form"
+
+
+def shuffle_seconds(shape: Shape, job: Job) -> float:
+    """What the compiled shuffle would save."""
+    gains = job.shuffled and job.algorithm != "plain" and shape.n_rows >= _LEAST_SHUFFLED
+    return gains * shape.n_rows * job.n_epochs * _SHUFFLE_SECONDS
+
+
+def compiles_shuffle(shape: Shape, job: Job, spent: float) -> bool:
+    """`spent` is the sum of `shuffle_seconds` in this process, with those of this job."""
+    return shuffle_seconds(shape, job) > 0 and spent >= _LOADING_SECONDS
 
 
 def plain_kernel(shape: Shape) -> KernelName:

@@ -7,6 +7,7 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.libraries import to_host
+from adaline_xp.dispatch.build import permutation_for
 from adaline_xp.kernels.protocol import EpochChunk, Job
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
@@ -29,6 +30,7 @@ class Batches:
         t: int,
     ) -> None:
         self.settings, self.generator, self.t = settings, generator, t
+        self.permutation = permutation_for(data, job)
         self.n_rows = n_rows = data.shape.n_rows
         size = job.rows_per_batch(n_rows)
         self.per_epoch = -(-n_rows // size)
@@ -82,7 +84,7 @@ class Batches:
     def take(self, n_epochs: int) -> EpochChunk:
         order = None
         if self.generator:
-            orders = [self.generator.permutation(self.n_rows) for _ in range(n_epochs)]
+            orders = [self.permutation(self.generator, self.n_rows) for _ in range(n_epochs)]
             order = np.stack(orders) if n_epochs > 1 else orders[0][None, :]
         step_scale, batch_weight = self._schedule(n_epochs), self.batch_weights[None, :]
         if self.mean:

@@ -51,7 +51,8 @@ class GradientDescent:
         if extreme or rounding_adds_up(data.shape, job, plan):
             job = job._replace(wide_weights=data.dtype == np.float32)
         if plan.table == "factor":
-            data = data.like(factor.reduce_rows(data).data(None))
+            table = problem.factor() if problem.factor else factor.reduce_rows(data)
+            data = data.like(table.data(None))
         self.plan, self.job, self.tol = plan, job, first.tol if job.watched else None
         self.kernel = make_kernel(plan, data, job, sizes.centre)
         self.device, self.eps = self.kernel.data.device, np.finfo(data.dtype).eps

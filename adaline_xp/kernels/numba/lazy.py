@@ -56,8 +56,8 @@ class Backlog(NamedTuple):
     clock: Array  # (1,): how many they are.
     stamps: Array  # For each line, how many of them it has had.
     factors: Array  # Each one's step scale and batch weight.
-    #: `(updates + 1, K, 4)`. SHRINKS: the product of the scales before each, and the sum of the
-    #: thresholds over that product. COASTS: the 2 × 2 map from each to its `successor`.
+    #: `(updates + 1, K, 4)`. SHRINKS: the product of the scales before each, the sum of the
+    #: thresholds over that product, and its reciprocal. COASTS: the 2 × 2 map to its `successor`.
     maps: Array
     successor: Array
 
@@ -77,7 +77,7 @@ def backlog_for(lines: Lines, factors: Host) -> Backlog:
     # Bringing all lines up to date should cost about one line for each update.
     size = max(256, min(width, (1 << 20) // n_models))
     maps = np.empty((1 + size * (kind in (SHRINKS, COASTS)), n_models, 4))
-    maps[0] = 1, 0, 0, 0
+    maps[0] = 1, 0, 1, 0
     return Backlog(
         replays=bool(replays),
         clock=np.zeros(1, np.intp),
@@ -149,7 +149,7 @@ def _shrink(update: Any, shrinkage: Any, lines: Lines, log: Backlog, line: Any, 
     for k in range(n_models):
         if len(lines.kind) == SHRINKS:
             before, after = np.uintp(since), np.uintp(now)
-            scale = log.maps[after, k, 0] / log.maps[before, k, 0]
+            scale = log.maps[after, k, 0] * log.maps[before, k, 2]
             threshold = log.maps[after, k, 0] * (log.maps[after, k, 1] - log.maps[before, k, 1])
         else:
             factors = log.factors[0, 0], log.factors[0, 1]
@@ -202,7 +202,9 @@ def catch_up(
 ) -> None:
     simd.keep_short()
     since = np.intp(log.stamps[line])
-    if len(lines.kind) == RESTS or since == log.clock[0]:
+    # A lone weight shrinks by nothing sooner than a branch is foreseen.
+    always = len(lines.lone) and len(lines.kind) == SHRINKS
+    if len(lines.kind) == RESTS or (not always and since == log.clock[0]):
         return
     if log.replays or len(lines.kind) == REPLAYS:
         while since < log.clock[0] and not _is_zero(lines, line):
@@ -245,7 +247,8 @@ def record(update: Any, lines: Lines, log: Backlog, factors: tuple[Any, Any]) ->
         if len(lines.kind) == SHRINKS:
             scale, threshold = _scale_and_threshold(update, lines, slope, k, factors)
             maps[now + 1, k, 0] = maps[now, k, 0] * scale
-            maps[now + 1, k, 1] = maps[now, k, 1] + threshold / maps[now + 1, k, 0]
+            maps[now + 1, k, 2] = 1 / maps[now + 1, k, 0]
+            maps[now + 1, k, 1] = maps[now, k, 1] + threshold * maps[now + 1, k, 2]
         elif len(lines.kind) == COASTS:
             maps[now, k, 0], maps[now, k, 2] = _idle(update, lines, slope, k, 1.0, 0.0, factors)
             maps[now, k, 1], maps[now, k, 3] = _idle(update, lines, slope, k, 0.0, 1.0, factors)

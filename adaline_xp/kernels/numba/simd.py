@@ -219,6 +219,28 @@ def evaluate(typing: Any, function: Any, inputs: Any) -> Any:
 
 
 @intrinsic
+def add_line(
+    typing: Any, target: Any, to: Any, factor: Any, source: Any, line: Any, ahead: Any
+) -> Any:
+    """target[to] += factor · source[line], while memory is asked for a line at `ahead`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes, (_, into, scalar, _, origin, coming) = _lanes(builder, target), arguments
+        target_at, source_at = _addresses(context, builder, signature, arguments, 0, 3)
+        shape = context.make_array(target)(context, builder, arguments[0]).shape
+        width, spread = builder.extract_value(shape, 1), lanes.spread(scalar)
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (
+            k,
+            _,
+        ):
+            _prefetch(builder, builder.add(coming, builder.mul(k, k.type(lanes.bits // 8))))
+            added = lanes.load(source_at(origin, k)), lanes.load(target_at(into, k))
+            lanes.store(lanes.fma(spread, *added), target_at(into, k))
+
+    return types.void(target, types.intp, target.dtype, source, types.intp, types.intp), emit
+
+
+@intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         _prefetch(builder, arguments[0])

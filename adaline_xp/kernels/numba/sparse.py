@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data.blocks import Sums, round_up, spans
+from adaline_xp.data.blocks import Sums, combined, round_up, spans
 from adaline_xp.data.dataset import InMemory
-from adaline_xp.data.threads import count_tasks, in_parallel
-from adaline_xp.kernels.numba.launch import NumbaKernel, frozen
+from adaline_xp.data.threads import count_tasks, in_parallel, thread_limit
+from adaline_xp.kernels.numba.launch import NumbaKernel, aligned_zeros, frozen
 from adaline_xp.kernels.numba.lazy import Lines, backlog_for, kind_of
 from adaline_xp.kernels.numba.loops import Source
-from adaline_xp.kernels.numba.sparse_loops import Csr, add_sparse_gradient
+from adaline_xp.kernels.numba.simd import VECTOR_BYTES
+from adaline_xp.kernels.numba.sparse_loops import Csr, Task, add_sparse_gradient
 from adaline_xp.kernels.numba.sparse_training import SparseModel, train_sparse
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
 from adaline_xp.kernels.traced import loss_program
@@ -24,6 +27,10 @@ from adaline_xp.rule.gradient import recentred, uncentred
 from adaline_xp.rule.update import Hyperparameters, State, UpdateTerms, l1_shrinkage
 
 _SHRINKAGE = trace(lambda xp, w, l1, step: [l1_shrinkage(xp, w, l1, step)], 3)
+#: The most numbers in a gradient that each task has for itself, and in a block's Δ.
+_MOST_PRIVATE, _MOST_DELTAS = 1 << 18, 1 << 20
+#: The rows whose loss is taken together.
+_TILE = 32
 
 
 def _csr(X: Any, dtype: np.dtype[Any], centre: Host | None) -> Csr:
@@ -43,33 +50,90 @@ def _csr(X: Any, dtype: np.dtype[Any], centre: Host | None) -> Csr:
 
 
 class SparseGradient(NumbaKernel):
-    """For a full batch. The centre is folded into the weights, where it cancels, hence float64."""
+    """For a full batch. A centre is folded into the weights, where it cancels, hence float64.
+
+    While a gradient fits in a core's cache, each task of rows has one of its own. A larger one is
+    shared: the threads find Δ for a block of rows, and then each adds it to some of the columns.
+    A column's terms are added in the order of the rows, however many threads there are.
+    """
 
     def __init__(self, data: InMemory, job: Job, centre: Host | None) -> None:
         super().__init__(data, job, centre)
-        (X, y, weight), self.dtype = data.arrays, np.dtype(float)
+        X, y, weight = data.arrays
+        self.dtype = data.dtype if centre is None else np.dtype(float)
         self.source = self._source(_csr(X, self.dtype, None), y, weight)
-        # Each task makes a dense gradient, so it must hold enough entries to pay for one.
-        entries = 8 * self.n_rows + X.nnz
-        n_tasks = min(count_tasks(entries * self.n_outputs * 1e-9), 1 + entries // (8 * X.shape[1]))
-        self.tasks = spans(0, self.n_rows, -(-self.n_rows // n_tasks))
-        none = np.zeros((1, self.n_outputs)), slice(0, 0)
-        self._compile(add_sparse_gradient, self.source, None, lambda: self._sums(*none))
+        self.total_shape = 1 + self.n_features, self._padded(np.dtype(float))
+        self.shared = math.prod(self.total_shape) > _MOST_PRIVATE and X.has_sorted_indices
+        weights, none = np.zeros((1, 1), self.dtype), Task(0, 0, False, 0, 0)
+        total = np.zeros((1, 1))
+        self._compile(
+            add_sparse_gradient,
+            self.source,
+            None,
+            lambda: self._run_task(weights, total, total, none),
+        )
 
-    def _sums(self, weights: Host, at: slice) -> Sums:
-        scratch = self._scratch((1, self.n_outputs), (self.n_outputs, 32), weights.shape)
-        cost = np.zeros(self.job.n_models)
-        self.loop(self.source, scratch, weights, cost, at.start, at.stop)
-        return cost, scratch.total
+    def _padded(self, dtype: np.dtype[Any]) -> int:
+        return (
+            1 if self.n_outputs == 1 else round_up(self.n_outputs, VECTOR_BYTES // dtype.itemsize)
+        )
+
+    def _run_task(self, weights: Host, delta: Host, total: Host, task: Task) -> Sums:
+        scratch = self._scratch((1, weights.shape[1]), (self.n_outputs, _TILE), (0, 0))
+        cost, bias = np.zeros(self.job.n_models), np.zeros(self.n_outputs)
+        self.loop(self.source, scratch._replace(total=total), weights, delta, cost, bias, task)
+        return cost, bias
+
+    def _row_tasks(self, rows: slice, least_entries: int) -> list[slice]:
+        n_rows, starts = rows.stop - rows.start, self.source.X.starts
+        entries = 8 * n_rows + int(starts[rows.stop] - starts[rows.start])
+        n_tasks = min(count_tasks(entries * self.n_outputs * 1e-9), 1 + entries // least_entries)
+        return spans(rows.start, rows.stop, -(-n_rows // n_tasks))
+
+    def _private_sums(self, weights: Host) -> Sums:
+        def sums(at: slice) -> Sums:
+            total, delta = (
+                aligned_zeros((size, self.total_shape[1]), np.dtype(float))
+                for size in (self.total_shape[0], _TILE)
+            )
+            task = Task(at.start, at.stop, True, 0, self.n_features)
+            return *self._run_task(weights, delta, total, task), total
+
+        # Each task must hold enough entries to pay for its gradient.
+        parts = in_parallel(sums, self._row_tasks(slice(0, self.n_rows), 8 * self.n_features))
+        return functools.reduce(lambda a, b: tuple(map(operator.iadd, a, b)), parts)
+
+    @functools.cached_property
+    def _column_ranges(self) -> list[tuple[int, int]]:
+        """One for each thread, with about equal numbers of entries."""
+        columns, n_threads = self.source.X.columns, thread_limit()
+        sample = np.sort(np.append(columns[:: 1 + len(columns) // 4001], 0))
+        cuts = sample[np.arange(1, n_threads) * len(sample) // n_threads].tolist()
+        return list(itertools.pairwise([0, *cuts, self.n_features]))
+
+    def _shared_sums(self, weights: Host) -> Sums:
+        width = self.total_shape[1]
+        parts: list[Sums] = []
+        total = aligned_zeros(self.total_shape, np.dtype(float))
+        delta = aligned_zeros((min(self.n_rows, 1 + _MOST_DELTAS // width), width), total.dtype)
+        run = functools.partial(self._run_task, weights, delta, total)
+        for block in spans(0, self.n_rows, len(delta)):
+            by_rows = [
+                Task(at.start, at.stop, True, 0, 0) for at in self._row_tasks(block, 1 << 14)
+            ]
+            parts += in_parallel(run, by_rows)
+            by_columns = [Task(block.start, block.stop, False, *own) for own in self._column_ranges]
+            list(in_parallel(run, by_columns))
+        return *combined(parts), total
 
     def _of_batch(self, W: Array, batch: slice | Array) -> Sums:
-        centre, W = self.centre, W.astype(float, copy=False)
-        lines = (W if centre is None else uncentred(np, W, centre)).reshape(-1, W.shape[2])
-        parts = in_parallel(
-            functools.partial(self._sums, np.ascontiguousarray(lines.T)), self.tasks
-        )
-        cost, total = functools.reduce(lambda a, b: tuple(map(operator.iadd, a, b)), parts)
-        G = total.T.reshape(W.shape)
+        centre = self.centre
+        raw = W if centre is None else uncentred(np, W.astype(float, copy=False), centre)
+        weights = aligned_zeros((W.shape[2], self._padded(self.dtype)), self.dtype)
+        weights[:, : self.n_outputs] = raw.reshape(self.n_outputs, -1).T
+        cost, bias, total = (self._shared_sums if self.shared else self._private_sums)(weights)
+        total[0, : self.n_outputs] = bias
+        G = total[:, : self.n_outputs].T.reshape(W.shape)
         return cost, G if centre is None else recentred(np, G, centre)
 
 
