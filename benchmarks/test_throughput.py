@@ -31,8 +31,8 @@ OTHERS = {
     "binary, long": Shape(500_000, 4096, 2),
     "1,000 classes": Shape(1_280_000, 768, 1000),
     "probe64": Shape(500_000, 1024, 100, "float64"),
-    "half": Shape(2_000_000, 768, 10, stored="float16"),
-    "bytes": Shape(2_000_000, 784, 10, stored="uint8"),
+    "half": Shape(2_000_000, 768, 10, "float16"),
+    "bytes": Shape(2_000_000, 784, 10, "uint8"),
     "middling": Shape(160_000, 64, 10),
 }
 _bench = functools.lru_cache(1)(Bench)

@@ -86,7 +86,11 @@ def test_the_largest_tiles_fit_each_chip(capability, shape):
 @pytest.mark.parametrize(
     ("shape", "options", "kernel"),
     [
-        ((256, 10), {"job": {"update": UpdateTerms(True, True, True)}}, "one_pass"),
+        (
+            (256, 10),
+            {"job": {"update": UpdateTerms(True, True, True), "wide_weights": True}},
+            "one_pass",
+        ),
         ((301, 7), {"weighted": True}, "one_pass"),
         ((128, 10), {"order": "F", "centred": True, "common_scale": None}, "one_pass"),
         ((128, 3, "float16"), {"job": {"shuffled": True, "n_models": 3}}, "one_pass"),
@@ -102,7 +106,11 @@ def test_x_is_copied_ahead_in_whole_vectors(shape, options, kernel):
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Nothing runs, so results are noise.
 def test_the_other_kernels(capability):
-    per_sample = {"batch_size": 1, "update": UpdateTerms(momentum=True, nesterov=True)}
+    per_sample = {
+        "batch_size": 1,
+        "wide_weights": capability == 90,
+        "update": UpdateTerms(momentum=True, nesterov=True),
+    }
     assert "small_updates" in trained(capability, 5, 3, job=per_sample)
     assert "one_pass" in trained(capability, 64, 3, parts="tf32", common_scale=1)
     chip = Chip(capability)

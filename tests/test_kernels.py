@@ -89,6 +89,12 @@ def cross_validated():
     assert_allclose(found[columns], expected[columns], rtol=1e-6)
 
 
+def with_wide_weights(**options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adaline_xp.dispatch.choose._MANY_UPDATES", 1)
+        fit(**options, loss=huber, penalty="l1")
+
+
 def filtered():
     from tests.test_filter import by_hand, d, x
 
@@ -160,6 +166,11 @@ CASES = {
         lambda: fit((30, 3, 3), "float64", activation="softmax", n_iter=5),
         {"small_updates"},
     ),
+    "wide weights, per sample": (
+        lambda: with_wide_weights(shape=(13, 5, 3), batch_size=1),
+        {"small_updates"},
+    ),
+    "wide weights, batches": (lambda: with_wide_weights(shape=(70, 130, 5), batch_size=32), ONE),
     "the filter": (filtered, {"small_updates"}),
     "automatic steps": (
         lambda: automatic((70, 20, 3)),

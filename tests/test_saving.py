@@ -74,6 +74,16 @@ def test_a_file_of_format_1_opens_and_resumes():
     assert_allclose(weights_of(loaded), weights_of(whole), atol=1e-13)
 
 
+def test_a_file_of_format_2_opens_and_resumes():
+    loaded = adaline_xp.load(Path(__file__).parent / "files" / "model-2.npz")
+    assert (loaded.half_life, loaded._carry["stream"]["form"]) == (500, "blocks")
+    whole = AdalineClassifier(half_life=500).partial_fit(FRAME[:40], NAMES[:40], NAMES)
+    found, expected = (
+        m.partial_fit(FRAME[40:], NAMES[40:]).predict_proba(FRAME) for m in (loaded, whole)
+    )
+    assert_allclose(found, expected, atol=0.05)
+
+
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
 def test_a_model_of_release_0_1_keeps_its_meaning(name):
     path = Path(__file__).parent / "files" / name

@@ -116,7 +116,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     _classifies = True
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One more epoch, on these rows. The first call needs `classes`: every label to expect."""
+        """Learn from one more chunk. The first call needs `classes`: every label to expect."""
         streaming.partial_fit(self, X, y, sample_weight, classes)
         return self
 

@@ -102,7 +102,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     _classifies = False
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One more epoch, on these rows."""
+        """Learn from one more chunk."""
         streaming.partial_fit(self, X, y, sample_weight)
         return self
 

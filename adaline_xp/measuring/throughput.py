@@ -36,8 +36,11 @@ class Shape(NamedTuple):
     features: int
     classes: int
     dtype: str = "float32"
-    #: A narrower type that X is stored in. The peers get a copy in `dtype`.
-    stored: str | None = None
+
+    @property
+    def working_dtype(self) -> str:
+        """The peers get a copy of X in it."""
+        return "float64" if self.dtype == "float64" else "float32"
 
     @property
     def coding(self) -> Coding:
@@ -79,10 +82,6 @@ def sized_for(backend: str, shape: Shape) -> Shape:
     return shape if on_gpu(backend) else shape._replace(rows=shape.rows // 8)
 
 
-def _narrowed(X: Host, stored: str | None) -> Host:
-    return (np.abs(X) if stored == "uint8" else X).astype(stored or X.dtype, copy=False)
-
-
 class Bench:
     """One data set, resident on one backend."""
 
@@ -93,8 +92,9 @@ class Bench:
             0, 0.01, (shape.coding.n_outputs, 1 + shape.features)
         )
         self.move: Callable[[Host], Array] = load(backend).moved
-        self.X, self.y = make_multiclass(*shape[:3], dtype=shape.dtype)
-        self.X, self.algorithm = _narrowed(self.X, shape.stored), ""
+        X, self.y = make_multiclass(*shape[:3], dtype=shape.working_dtype)
+        self.X = (np.abs(X) if shape.dtype == "uint8" else X).astype(shape.dtype, copy=False)
+        self.algorithm = ""
         float(self.move(np.zeros(1))[0])  # Starts the device.
         self.transfer_seconds = seconds(self._transfer)
 
@@ -116,7 +116,7 @@ class Bench:
     def contestant(self, name: str) -> Fit:
         if name == OURS:
             return self._ours
-        dtype = self.shape.dtype
+        dtype = self.shape.working_dtype
         with exact_arithmetic():
             X, start = self.X.astype(dtype, copy=False), self.move(self.start.astype(dtype))
             fit = peers_for(X)[name](X, self.y, start)
@@ -161,7 +161,7 @@ class Bench:
         )
         cost_error = float(np.abs(costs[: len(true_costs)] / true_costs - 1).max())
         itemsize, epoch = self.X.dtype.itemsize, warm / self.epochs
-        floor, ceiling = ceilings(self.backend, shape.dtype).floor(
+        floor, ceiling = ceilings(self.backend, shape.working_dtype).floor(
             *shape[:2], shape.coding.n_outputs, itemsize
         )
         return Timing(
@@ -178,7 +178,7 @@ class Bench:
             ceiling=ceiling,
             gradient_error=gradient_error,
             cost_error=cost_error,
-            accurate=gradient_error <= 1e-5 and cost_error <= _TOLERANCE[shape.dtype],
+            accurate=gradient_error <= 1e-5 and cost_error <= _TOLERANCE[shape.working_dtype],
             costs=costs,
         )
 
