@@ -78,10 +78,11 @@ def test_a_file_of_format_2_opens_and_resumes():
     loaded = adaline_xp.load(Path(__file__).parent / "files" / "model-2.npz")
     assert (loaded.half_life, loaded._carry["stream"]["form"]) == (500, "blocks")
     whole = AdalineClassifier(half_life=500).partial_fit(FRAME[:40], NAMES[:40], NAMES)
+    assert_allclose(loaded.predict_proba(FRAME), whole.predict_proba(FRAME), atol=0.01)
     found, expected = (
         m.partial_fit(FRAME[40:], NAMES[40:]).predict_proba(FRAME) for m in (loaded, whole)
     )
-    assert_allclose(found, expected, atol=0.05)
+    assert np.abs(found - expected).mean() < 0.03
 
 
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])

@@ -57,7 +57,7 @@ class Conveyor:
 def upload(array: Host) -> Array:
     """A C-ordered copy on the current device."""
     if array.nbytes < _PINNED_BYTES // 4:
-        return cupy.asarray(np.ascontiguousarray(array))
+        return cupy.asarray(np.asarray(array, order="C"))
     out, stream = cupy.empty(array.shape, array.dtype), cupy.cuda.get_current_stream()
     conveyor = Conveyor(array[:1].nbytes)
     try:
