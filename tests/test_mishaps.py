@@ -114,7 +114,7 @@ def test_ctrl_c_in_an_import_and_a_fit_after_the_main_thread():
         from adaline_xp import AdalineClassifier
         from tests.reference import clouds, weights_of
 
-        X, y = clouds(9001, 180, 3, "float32")  # Too large for BLAS to be held to one thread.
+        X, y = clouds(1501, 520, 3, "float32")  # Too large for BLAS to be held to one thread.
 
         def press_once(event, arguments, pressed=[]):
             if event == "import" and arguments[0] == "numba.core.cpu" and not pressed:

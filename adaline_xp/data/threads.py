@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 _THREAD_NAME = "adaline_xp"
 #: A core makes a Gram matrix of so few products in milliseconds.
 _FEW_PRODUCTS = 1 << 28
+_FEW_COLUMNS, _FEW_CORES = 512, 4
 #: The user's limit, while `serial_blas` hides it.
 _hidden_limits: list[int] = []
 
@@ -47,14 +48,16 @@ def _runs_alone() -> bool:
 
 
 @contextlib.contextmanager
-def serial_blas(n_rows: int, n_columns: int) -> Iterator[None]:
+def serial_blas(n_rows: int, n_columns: int, beside_ours: bool = False) -> Iterator[None]:
     """BLAS on one thread, if a table of this shape is too small to gain much from more.
 
     Its threads spin while they wait for one another, so on a busy machine each of a small fit's
-    many calls takes a time slice. The limit is the whole process's, so it is set only where no
-    other thread could notice.
+    many calls takes a time slice. They also spin after each call, `beside_ours` if the passes over
+    X are compiled, which on a few cores costs more than they gain on a narrow table. The limit is
+    the whole process's, so it is set only where no other thread could notice.
     """
-    if n_rows * n_columns**2 > _FEW_PRODUCTS or not _runs_alone():
+    crowds = beside_ours and n_columns <= _FEW_COLUMNS and thread_limit() <= _FEW_CORES
+    if not (crowds or n_rows * n_columns**2 <= _FEW_PRODUCTS) or not _runs_alone():
         yield
         return
     _hidden_limits.append(thread_limit())

@@ -36,6 +36,8 @@ class Job(NamedTuple):
     records: bool = False
     #: Whether only the scores are wanted.
     predicts: bool = False
+    #: Whether only the costs and Δᵀ1 are wanted, so that a kernel may leave ΔᵀX out.
+    only_bias: bool = False
 
     def rows_per_batch(self, n_rows: int) -> int:
         return min(self.batch_size or n_rows, n_rows)

@@ -138,7 +138,8 @@ class HeldOut:
         n_epochs = (
             settings.n_iter if settings.eta is not None else min(settings.n_iter, _NEWTON_EPOCHS)
         )
-        plan = make_plan(data, job := Job(loss, n_epochs=n_epochs, algorithm=settings.algorithm))
+        job = Job(loss, n_epochs=n_epochs, algorithm=settings.algorithm, only_bias=True)
+        plan = make_plan(data, job)
         return None if plan.kernel == "reference" else make_kernel(plan, data, job)
 
     def _sums(self, W: Host) -> Sums:

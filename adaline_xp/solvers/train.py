@@ -98,11 +98,13 @@ def train(
             f"batch_size={job.batch_size} needs the rows in one order, but {data.shape.scattered}. "
             "Use batch_size=None, or call partial_fit on one piece after another."
         )
-    n_columns = data.shape.n_features + len(runs) * data.shape.n_outputs
-    with data.active(), serial_blas(data.shape.n_rows, n_columns):
+    plan, shape = make_plan(data, job), data.shape
+    stacked = plan.solver == "gradient descent"
+    n_columns = shape.n_features + shape.n_outputs * (len(runs) if stacked else 1)
+    compiled = not stacked and plan.kernel == "numba gradient"
+    with data.active(), serial_blas(shape.n_rows, n_columns, compiled):
         diagnosis.check_loss(job.loss, data)
-        plan = make_plan(data, job)
-        if plan.solver == "gradient descent":
+        if stacked:
             solver = first_order_solver(problem, plan, job, runs, starts)
             return drive(solver, problem, online, monitor, progress)
         prepared = Prepared(problem, plan, job, runs[0])

@@ -61,7 +61,7 @@ class _Dense(NumbaKernel):
         )
         scratch = self._scratch((n_rows, width), (n_outputs, n_rows), self.padded, group)
         scratch.tile[:, 0] = 1
-        return scratch
+        return scratch._replace(only_bias=self.job.only_bias)
 
     def _seconds(self, n_rows: int) -> float:
         return n_rows * (self.n_features + 32) * (2e-10 + 3e-11 * self.n_outputs)

@@ -44,6 +44,7 @@ class Scratch(NamedTuple):
     held: Array  # (1,): the position of the rows in the tile and in Y.
     group: tuple[int, ...]  # Its length, which is part of its type, is that of a group of outputs.
     skip: int = 0  # The rows that other threads take between two parts of this one's.
+    only_bias: bool = False  # Whether the second product is left out.
 
 
 @helper
@@ -193,6 +194,14 @@ def move(source: Array, target: Array, keep: bool) -> None:
             source[j, k] = 0
 
 
+@helper
+def _add_bias(Z: Array, G: Array, count: int) -> None:
+    simd.keep_short()
+    for slot in range(count):
+        for j in range(len(Z)):
+            G[j, 0] += Z[j, slot]
+
+
 @inlined
 def add_rows(
     loss: Any,
@@ -213,9 +222,14 @@ def add_rows(
             _fill_tile(source, scratch.tile, epoch, at, count)
             copy_targets(source, scratch, epoch, at, count)
             scratch.held[0] = at
-        ahead, stride = _score_tile(source, scratch, weights, at, count, skip, 2)
+        ahead, stride = _score_tile(
+            source, scratch, weights, at, count, skip, 2 - scratch.only_bias
+        )
         loss_of_tile(loss, scratch, cost, count)
-        _add_tile(scratch.tile, scratch.Z, G, scratch.group, count, ahead, stride)
+        if scratch.only_bias:
+            _add_bias(scratch.Z, G, count)
+        else:
+            _add_tile(scratch.tile, scratch.Z, G, scratch.group, count, ahead, stride)
 
 
 def add_gradient(
