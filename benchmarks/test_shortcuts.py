@@ -105,7 +105,7 @@ def test_seven_points(race, backend):
 @pytest.mark.parametrize("who", [OURS, "peer"])
 def test_iris(race, backend, who):
     X, y = load_iris(return_X_y=True)
-    X, y, Y, start = on(backend, X[:, 2:].copy(), y, np.eye(3)[y], np.zeros((3, 3)))
+    X, y, start = on(backend, X[:, 2:].copy(), y, np.zeros((3, 3)))
     name, peer = next(iter(peers.peers_for(X).items()))
     if who == OURS:
         race(
@@ -115,7 +115,7 @@ def test_iris(race, backend, who):
         )
         return
     with exact_arithmetic():
-        fit = peer(X, Y, start)
+        fit = peer(X, y, start)
         race("Iris, 2,500 epochs", name, lambda: fit(0.01, 2500))
 
 

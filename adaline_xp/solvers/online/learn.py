@@ -20,7 +20,9 @@ from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start, given_weights, raw_weights
 
 #: A stream is consolidated once this share of its sample weight is new, or its window is full.
-_GROWTH = 1 / 8
+#: With so many rows in all and for each feature, the steps in between can be trusted for longer.
+_GROWTH, _LATER_GROWTH = 1 / 8, 1 / 3
+_MANY_ROWS, _MANY_PER_FEATURE = 512, 4
 #: With a `half_life`, the window holds no more than so many of them, or so many rows.
 _HALF_LIVES, _LEAST_ROWS = 4, 64
 #: The half-lives after which a row has no weight.
@@ -72,7 +74,9 @@ def _is_due(stream: Stream, call: Call) -> bool:
         return True
     if stream.form == "factor" and 4 * stream.n_pending >= len(stream.centre):
         return True
-    grown = window.pending_weight(stream) >= _GROWTH * stream.total_weight
+    many = stream.n_rows >= max(_MANY_ROWS, _MANY_PER_FEATURE * len(stream.centre))
+    share = _LATER_GROWTH if many and call.settings.half_life is None else _GROWTH
+    grown = window.pending_weight(stream) >= share * stream.total_weight
     return grown or len(stream.weight) >= call.capacity
 
 
