@@ -161,13 +161,25 @@ def test_raw_digits(library):
     assert model.n_iter_ < 30
 
 
-@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
-def test_fashion_mnist():
+def fashion():
     def read(name, header):
         packed = (FASHION / f"train-{name}-ubyte.gz").read_bytes()
         return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
 
-    X, y = read("images-idx3", 16).reshape(-1, 784) / np.float32(255), read("labels-idx1", 8)
+    return read("images-idx3", 16).reshape(-1, 784) / np.float32(255), read("labels-idx1", 8)
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_a_slow_fit_does_not_stop_in_a_lull():
+    X, y = (part[:3000] for part in fashion())
+    X = np.tanh(X @ np.random.default_rng(0).normal(size=(784, 128)))
+    model = AdalineClassifier(penalty="l2", alpha=1e-6).fit(X, y)
+    assert objective(model, X, y) == pytest.approx(0.284973, rel=1e-3)
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_fashion_mnist():
+    X, y = fashion()
     model = AdalineClassifier(penalty="l2", alpha=1e-4).fit(X, y)
     assert objective(model, X, y) == pytest.approx(0.379477, rel=1e-3)
     assert (model.algorithm_, model.n_iter_ < 30) == ("fused", True)

@@ -52,6 +52,11 @@ def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
     return xp.minimum(xp.maximum(w, -step * l1), step * l1)
 
 
+def l1_subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
+    """The shortest one, from the gradient g of all but L1. It is zero at the optimum."""
+    return g + xp.where(w == 0, l1_shrinkage(xp, -g, l1, 1.0), l1 * xp.sign(w))
+
+
 def descend(
     xp: Namespace,
     w: Array,

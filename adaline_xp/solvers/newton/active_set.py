@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
-from adaline_xp.rule.update import l1_shrinkage
+from adaline_xp.rule.update import l1_subgradient
 from adaline_xp.solvers.newton import quadratics
 from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Objective, Point
@@ -28,20 +28,15 @@ class ProximalStep(NamedTuple):
     exact: bool
 
 
-def _subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
-    """The shortest one. It is zero at the optimum."""
-    return g + xp.where(w == 0, l1_shrinkage(xp, -g, l1, 1.0), l1 * xp.sign(w))
-
-
 def steepest(objective: Objective, point: Point) -> Array:
-    return _subgradient(objective.xp, point.theta, point.gradient, objective.l1)
+    return l1_subgradient(objective.xp, point.theta, point.gradient, objective.l1)
 
 
 def _minimise(xp: Namespace, H: Quadratic, w: Array, g: Array, l1: Array) -> tuple[Array, float]:
     """Where the model with gradient g at w is lowest, and by how much it is lower there."""
     penalised, gain, frees = l1 > 0, 0.0, True
     for _ in range(20 + w.shape[0] if H.exact else 3):
-        v = _subgradient(xp, w, g, l1)
+        v = l1_subgradient(xp, w, g, l1)
         signs = xp.sign(xp.where(w == 0, -v, w) if frees else w)
         free = (signs != 0) | ~penalised
         step = H.solve(-v, free)

@@ -17,6 +17,8 @@ from adaline_xp.solvers.newton.schedule import NEEDED_PASSES, Form, earned_passe
 
 #: By how much the true gap may exceed the decrease that each form predicts.
 _CAUTION = {Form.WHOLE: 10, Form.BLOCKS: 8, Form.KRONECKER: 30, Form.DIAGONAL: 1000}
+#: A curvature that suits the problem gets there in no more iterations than this.
+_PROMPT = 28
 #: A strength has settled when it would move by less than this ratio, or has moved this many times.
 _SETTLED, _MOST_MOVES = 1.25, 20
 #: Without a penalty, classes that separate have no optimum. This share of the null cost is none.
@@ -179,9 +181,11 @@ class QuasiNewton(Newton):
         form, gap = state.estimate.form, self.allowed_gap(state.point)
         caution = self.caution * (1 if state.estimate.measured else _BORROWED_CAUTION)
         if _CAUTION[form] * caution * step.predicted <= gap:
-            if form >= Form.BLOCKS and state.fresh:
+            # A fit that has taken long converges slowly, so a lull in its gains says little.
+            overtime = max(0, len(state.values) - _PROMPT) // 2
+            if state.fresh and (form is Form.WHOLE or (form is Form.BLOCKS and not overtime)):
                 return True
-            if self.recent_gain(state, 1 + state.iteration // 16) <= gap:
+            if self.recent_gain(state, 1 + state.iteration // 16 + overtime) <= gap:
                 return True
         return self.at_rounding_level(state, step)
 

@@ -10,7 +10,7 @@ from adaline_xp._types import Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
-from adaline_xp.rule.update import l1_shrinkage, penalty
+from adaline_xp.rule.update import l1_subgradient, penalty
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import conditioning, feature_sizes, feature_statistics
 from adaline_xp.solvers.feature_statistics import Columns
@@ -90,8 +90,7 @@ class Penalty(NamedTuple):
     def steepest(self, W: Host, gradient: Host) -> Host:
         """The shortest subgradient, from the gradient of all but L1."""
         if self.l1 is not None:
-            at_zero = l1_shrinkage(np, -gradient, self.l1, 1.0)
-            gradient = gradient + np.where(W == 0, at_zero, self.l1 * np.sign(W))
+            gradient = l1_subgradient(np, W, gradient, self.l1)
         return np.asarray(gradient * self.moves)
 
 
