@@ -23,7 +23,7 @@ from adaline_xp.dispatch.choose import (
     plain_kernel,
     shuffle_seconds,
 )
-from adaline_xp.dispatch.loading import fused_or_plain, or_plain, resolved
+from adaline_xp.dispatch.loading import for_kernels, fused_or_plain, or_plain, resolved
 from adaline_xp.kernels.partitioned import RemoteKernel, StreamedKernel
 from adaline_xp.kernels.protocol import Job, Kernel, Scorer
 from adaline_xp.rule.losses import LEAST_SQUARES
@@ -66,9 +66,7 @@ def _in_memory(name: KernelName, centre: Host | None, data: Dataset, job: Job) -
 
     if name in ("reference", "xla"):
         return plain()
-    # For JAX on a GPU, the kernels run on the same buffers as CuPy sees them.
-    lent = getattr(data, "in_cupy", None) or data
-    return or_plain(lambda: resolved(_KERNELS[name])(lent, job, centre), plain)
+    return or_plain(lambda: resolved(_KERNELS[name])(for_kernels(data), job, centre), plain)
 
 
 def make_kernel(plan: Plan, data: Dataset, job: Job, centre: Host | None = None) -> Kernel:
@@ -113,9 +111,9 @@ class _TritonScorer(NamedTuple):
             return kernel.scores(W, finish, **options)
 
         result, finite = fused_or_plain("scores", self.data, plain, W, finish, **options)
-        return load("jax").moved(
-            result, self.data.arrays.X.sharding
-        ) if self.data.shape.jitted else result, finite
+        if self.data.shape.jitted:
+            result = load("jax").moved(result, self.data.arrays.X.sharding)
+        return result, finite
 
 
 def scorer_for(data: Dataset, algorithm: str) -> Scorer:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from adaline_xp.data.dataset import InMemory
+from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.errors import KernelWarning
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.protocol import Unsuitable
@@ -36,9 +36,14 @@ def or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result
     return plain()
 
 
+def for_kernels(data: Dataset | InMemory) -> Any:
+    """For JAX on a GPU, the kernels run on the same buffers as CuPy sees them."""
+    return getattr(data, "in_cupy", None) or data
+
+
 def fused_or_plain(
     name: str, part: InMemory, plain: Callable[[], Result], *given: Any, **options: Any
 ) -> Result:
     """A function of the Triton kernels on some rows, or else the plain one."""
-    lent = getattr(part, "in_cupy", None) or part
+    lent = for_kernels(part)
     return or_plain(lambda: resolved(f"triton.fused:{name}")(lent, *given, **options), plain)
