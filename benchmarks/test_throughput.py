@@ -29,6 +29,7 @@ OTHERS = {
     "long rows": Shape(400_000, 3000, 10),
     "4,096 features": Shape(300_000, 4096, 10),
     "binary, long": Shape(500_000, 4096, 2),
+    "binary, split": Shape(50_000, 40_000, 2),
     "1,000 classes": Shape(1_280_000, 768, 1000),
     "probe64": Shape(500_000, 1024, 100, "float64"),
     "half": Shape(2_000_000, 768, 10, "float16"),

@@ -4,9 +4,13 @@ TRITON_INTERPRET=1 must be set before Triton is imported, so this runs in a proc
 """
 
 import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
 
 from adaline_xp.kernels.triton import compiler
@@ -45,7 +49,38 @@ def _bounded(access, mask_at):
     return checked
 
 
+_program, _atomic = threading.local(), interpreter_builder.create_atomic_rmw
+
+
+def _atomic_then_dawdle(*arguments):
+    """Programs that wait for one another go on in any order, and one that waits for ever fails."""
+    assert time.monotonic() < _program.deadline, "a program waits for ever"
+    result = _atomic(*arguments)
+    time.sleep(_program.delays.choice([0.001] * 9 + [0.2]))
+    return result
+
+
+def _at_once(kernel, n_programs, arguments):
+    """A cooperative launch: each program has a thread."""
+    function = kernel.rewrite()
+
+    def run(number):
+        _program.deadline, _program.delays = time.monotonic() + 60, np.random.default_rng(number)
+        interpreter_builder.set_grid_idx(number, 0, 0)
+        function(*arguments)
+
+    patches = interpreter._patch_lang(function)
+    interpreter_builder.set_grid_dim(n_programs, 1, 1)
+    with ThreadPoolExecutor(n_programs) as pool:
+        list(pool.map(run, range(n_programs)))
+    patches.restore()
+
+
 if os.environ.get("TRITON_INTERPRET"):
+    type(interpreter_builder).grid_idx = property(
+        lambda _: _program.place, lambda _, place: setattr(_program, "place", place)
+    )
+    interpreter_builder.create_atomic_rmw = _atomic_then_dawdle
     interpreter_builder.create_masked_load = _bounded(interpreter_builder.create_masked_load, 0)
     interpreter_builder.create_masked_store = _bounded(interpreter_builder.create_masked_store, 1)
     InterpretedFunction.__call__ = _call_quickly
@@ -90,14 +125,19 @@ class Interpreter:
         return True
 
     def capacity(self, call):
-        return 2
+        return 11 if call.cooperative else 2
 
     def bind(self, call, *grid):
         def launch():
             _called.clear()
             _arrays.clear()
-            self.launched.add(call.kernel.__name__)
-            call.kernel[grid](*map(_argument, call.arguments), *call.constants)
+            self.launched.add(call.kernel.__name__ + ", split" * call.cooperative)
+            arguments = *map(_argument, call.arguments), *call.constants
+            if call.cooperative:
+                assert grid[0] <= self.capacity(call)
+                _at_once(call.kernel, *grid, arguments)
+            else:
+                call.kernel[grid](*arguments)
 
         return launch
 

@@ -35,6 +35,9 @@ class Chip(Interpreter):
     def fits(self, call):
         return compiler.compiled(call, self.capability).metadata.shared <= self.shared_bytes
 
+    def capacity(self, call):
+        return 264
+
     def bind(self, call, *grid):
         self.kernels[call.kernel.__name__] = kernel = compiler.compiled(call, self.capability)
         assert self.fits(call)
@@ -101,6 +104,17 @@ def test_the_largest_tiles_fit_each_chip(capability, shape):
 def test_x_is_copied_ahead_in_whole_vectors(shape, options, kernel):
     ptx = trained(90, *shape, **options)[kernel].asm["ptx"]
     assert re.search(r"cp\.async\.cg\.shared\.global.*, 0x10", ptx)
+
+
+@pytest.mark.parametrize(
+    ("capability", "shape"),
+    [(80, (20_000, 2)), (90, (20_000, 1, "float64")), (90, (4096, 2, "float32", "F"))],
+    ids=str,
+)
+def test_split_rows_stay_in_registers(capability, shape):
+    kernel = trained(capability, *shape, centred=True)["long_rows"]
+    assert kernel.metadata.shared <= 8 << 10
+    assert re.search(r"atom.*release.*ld.*acquire.*ld\.volatile", kernel.asm["ptx"], re.DOTALL)
 
 
 @pytest.mark.parametrize("capability", [80, 90])

@@ -46,6 +46,17 @@ def test_views(cupy, view, n_classes):
     assert_follows_the_rule(model, wide[at], y)
 
 
+@pytest.mark.parametrize("batch_size", [None, 40])
+@pytest.mark.parametrize(("n", "order"), [(9000, "C"), (3000, "F")])
+def test_split_rows_give_the_same_bits_each_time(cupy, n, order, batch_size):
+    X, Y = lines(8000, n, 2, "float32")
+    model = AdalineRegressor(activation="tanh", eta=1e-6, n_iter=3, batch_size=batch_size)
+    first, second = (model.fit(cupy.asarray(X, order=order), Y).coef_ for _ in range(2))
+    assert model.algorithm_ == "fused"
+    assert_array_equal(first, second)
+    assert_follows_the_rule(model, X, Y)
+
+
 def test_outliers_are_not_blurred_by_the_split(cupy):
     X, Y = lines(2000, 200, 80, "float32")
     X[0, 0], weight = 1e12, np.arange(2000) > 0
@@ -206,6 +217,8 @@ def test_any_range_keeps_its_accuracy(cupy, change, n_classes):
         (30_000, 784, 10, "uint8"),
         (30_000, 513, 26, "float32"),
         (5_000, 4096, 2, "float32"),
+        (5_000, 20_001, 2, "float32"),
+        (600, 300_000, 2, "uint8"),
         (5_000, 2048, 10, "float16"),
         (20_000, 300, 100, "float32"),
         (20_000, 300, 100, "float64"),

@@ -156,6 +156,15 @@ CASES = {
     ),
     "long rows": (lambda: fit((37, 1100, 2), weighted=True, batch_size=20), {"long_rows"}),
     "long rows, two outputs": (lambda: fit((21, 600, 2), "float64", loss=huber), {"long_rows"}),
+    "split rows": (lambda: fit((19, 8200, 2), loss=huber, n_iter=1), {"long_rows, split"}),
+    "split rows, Fortran order": (
+        lambda: fit((290, 1100, 2), weighted=True, held=np.asfortranarray, batch_size=200),
+        {"long_rows, split"},
+    ),
+    "rows too long for the device": (
+        lambda: fit((9, 1500, 2), "float64", held=np.asfortranarray),
+        AROUND,
+    ),
     "per sample": (
         lambda: fit(
             (13, 5, 3), batch_size=1, weighted=True, momentum=0.5, nesterov=True, penalty="l2"

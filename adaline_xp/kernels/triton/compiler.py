@@ -30,6 +30,8 @@ class Call(NamedTuple):
     stages: int = 1
     #: The most that a thread may use, so that more programs fit on a multiprocessor.
     registers: int | None = None
+    #: Whether programs wait for one another. The grid must then be within the device's capacity.
+    cooperative: bool = False
 
 
 class Gpu(Protocol):

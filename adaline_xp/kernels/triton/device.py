@@ -17,11 +17,12 @@ _GRAPH = 64
 
 
 @functools.lru_cache(maxsize=512)
-def _loaded(kernel: Any, device: int) -> Any:
+def _loaded(kernel: Any, device: int, cooperative: bool) -> Any:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        function = cupy.RawModule(path=file.name).get_function(kernel.metadata.name)
+        module = cupy.RawModule(path=file.name, enable_cooperative_groups=cooperative)
+        function = module.get_function(kernel.metadata.name)
     function.max_dynamic_shared_size_bytes = kernel.metadata.shared
     return function
 
@@ -52,13 +53,15 @@ class CupyGpu:
     def capacity(self, call: Call) -> int:
         kernel = compiled(call, self.capability)
         each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
-            _loaded(kernel, self.number).kernel.ptr, 32 * call.warps, kernel.metadata.shared
+            _loaded(kernel, self.number, call.cooperative).kernel.ptr,
+            32 * call.warps,
+            kernel.metadata.shared,
         )
         return int(self.processors * max(each, 1))
 
     def bind(self, call: Call, *grid: int) -> Launch:
         kernel = compiled(call, self.capability)
-        function = _loaded(kernel, self.number)
+        function = _loaded(kernel, self.number, call.cooperative)
         return functools.partial(
             function, grid, (32 * call.warps,), parameters(call), shared_mem=kernel.metadata.shared
         )

@@ -14,12 +14,14 @@ from adaline_xp.kernels.protocol import Unsuitable
 from adaline_xp.kernels.triton import tiles
 from adaline_xp.kernels.triton.compiler import Call, Gpu, Launch
 from adaline_xp.kernels.triton.programs import long_rows, one_pass, products, two_pass
-from adaline_xp.kernels.triton.spec import Planes, Source, Spec, Tail, Work
+from adaline_xp.kernels.triton.spec import Groups, Planes, Source, Spec, Tail, Work
 
 #: Bounds each of the scratch arrays of the two products.
 _SCRATCH_BYTES = 1 << 28
 #: The most tiles that a program of one pass adds up in the working dtype.
 _MOST_TILES = 512
+#: In int64s. Counters that many programs poll should not share one.
+_CACHE_LINE = 16
 
 
 class Pass(NamedTuple):
@@ -44,25 +46,35 @@ def _partial_sums(gpu: Gpu, spec: Spec, count: int) -> Array:
     return gpu.xp.empty((count, spec.outputs, spec.n + 2))
 
 
-def _over_rows(gpu: Gpu, spec: Spec, call: Call, rows: int, period: int = 1) -> Pass | None:
-    """A kernel whose programs take tiles of rows in turn, in whole waves of what the device holds.
-
-    Its last argument stands in for the partial sums.
-    """
-    if not gpu.fits(call):
-        return None
-    wave = max(period, gpu.capacity(call) // period * period)
-    n_tiles = -(-call.arguments[0].batch_size // (rows * period)) * period
-    partial_sums = _partial_sums(
-        gpu, spec, min(n_tiles, round_up(-(-n_tiles // _MOST_TILES), wave))
-    )
-    call = call._replace(arguments=(*call.arguments[:-1], partial_sums))
-    return Pass([gpu.bind(call, len(partial_sums))], partial_sums, call.constants[-1])
+def _count_partial_sums(source: Source, rows: int, wave: int, period: int = 1) -> int:
+    """For tiles of so many rows: whole waves, if there are enough."""
+    n_tiles = -(-source.batch_size // (rows * period)) * period
+    return int(min(n_tiles, round_up(-(-n_tiles // _MOST_TILES), wave)))
 
 
 def _long_rows(gpu: Gpu, spec: Spec, source: Source, W: Array, tile: tiles.LongRows) -> Pass | None:
-    call = Call(long_rows.long_rows, (source, W, gpu.xp.empty(1)), (spec, tile), tile.warps)
-    return _over_rows(gpu, spec, call, tile.rows)
+    xp, waits = gpu.xp, tile.splits > 1
+
+    def call(groups: Groups, partial_sums: Array) -> Call:
+        arguments = source, groups, W, partial_sums
+        return Call(long_rows.long_rows, arguments, (spec, tile), tile.warps, cooperative=waits)
+
+    def groups_of(size: int) -> Groups:
+        scores = xp.empty((size, 2, tile.splits, tile.rows, spec.outputs), spec.dtype)
+        return Groups(scores, xp.zeros(size * _CACHE_LINE, np.int64), _CACHE_LINE, 0, 0)
+
+    example = call(groups_of(1), xp.empty(1))
+    if not gpu.fits(example) or not (wave := gpu.capacity(example) // tile.splits):
+        return None
+    count = _count_partial_sums(source, tile.rows, wave)
+    partial_sums, groups = _partial_sums(gpu, spec, count), groups_of(wave)._replace(count=count)
+    launches = [
+        gpu.bind(
+            call(groups._replace(first=at.start), partial_sums), (at.stop - at.start) * tile.splits
+        )
+        for at in spans(0, count, wave if waits else count)
+    ]
+    return Pass(launches, partial_sums, tile)
 
 
 def _tail(gpu: Gpu, source: Source, tile: tiles.OnePass) -> Tail:
@@ -81,8 +93,14 @@ def _one_pass(gpu: Gpu, spec: Spec, source: Source, W: Array, tile: tiles.OnePas
     call = Call(
         one_pass.one_pass, arguments, (spec, tile), tile.slices, tile.stages, tile.registers
     )
-    found = _over_rows(gpu, spec, call, tile.rows, tile.period)
-    return found and found._replace(launches=[split, *found.launches])
+    if not gpu.fits(call):
+        return None
+    wave = max(tile.period, gpu.capacity(call) // tile.period * tile.period)
+    partial_sums = _partial_sums(
+        gpu, spec, _count_partial_sums(source, tile.rows, wave, tile.period)
+    )
+    call = call._replace(arguments=(*arguments[:-1], partial_sums))
+    return Pass([split, gpu.bind(call, len(partial_sums))], partial_sums, tile)
 
 
 class _Blocks:

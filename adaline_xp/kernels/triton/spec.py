@@ -173,6 +173,19 @@ class Tail(NamedTuple):
     first_row: Any
 
 
+class Groups(NamedTuple):
+    """The groups of programs that share long rows."""
+
+    #: `(groups, 2, splits, rows, outputs)`
+    partial_scores: Array
+    #: How often each group's programs have come to its barrier, `pitch` elements apart.
+    arrivals: Array
+    pitch: Any
+    #: The number of this launch's first group, and the count of those of all launches.
+    first: Any
+    count: Any
+
+
 class Model(NamedTuple):
     """The arrays that an update reads and writes."""
 

@@ -16,6 +16,8 @@ from adaline_xp.kernels.triton.spec import Outputs, Spec, power_of_two
 FLOAT64_CORES = (80, 90)
 #: The most weights that suit a warp of `one_pass`. Twice as many still fit in its registers.
 _WARP_WEIGHTS = 1280
+#: About as many programs of `long_rows` as the largest device runs at once.
+_MOST_SPLITS = 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class LongRows:
     features: int
     warps: int
     stages: int
+    #: The programs among which a row is split.
+    splits: int = 1
 
 
 @dataclass(frozen=True)
@@ -135,15 +139,33 @@ def one_pass(spec: Spec, shared_bytes: int) -> Iterator[OnePass]:
 
 
 def long_rows(spec: Spec, shared_bytes: int) -> Iterator[LongRows]:
+    by_column, word = spec.dense_axis == 0, 1 + spec.double
+    if spec.outputs > 2 or spec.n <= (1024 // word if by_column else 512):
+        return
     features = power_of_two(spec.n)
-    words = features * (1 + spec.double)
-    too_long = words * (2 * spec.outputs + 1 + spec.centred) > 1 << 16
-    if spec.outputs > 2 or spec.n <= 512 or spec.dense_axis == 0 or too_long:
+    words = features * word
+    if by_column or words * (2 * spec.outputs + 1 + spec.centred) >= 1 << 16:
+        yield from _split_rows(spec)
         return
     rows, warps = max(1, min(8, 8192 // words)), min(16, max(4, words * spec.outputs // 512))
     for ahead in (2, 1, 0):
         if ahead * rows * features * spec.itemsize < shared_bytes:
             yield LongRows(rows, features, warps, _stages(spec, ahead))
+
+
+def _split_rows(spec: Spec) -> Iterator[LongRows]:
+    """Triton copies nothing ahead in a loop that waits.
+
+    So a tile fills half of a program's registers, and while one program waits, another loads.
+    """
+    word = 1 + spec.double
+    # Of a tile and of its rows. Columns that lie apart take more registers, for their addresses.
+    tile_words, least, most = (8192, 256, 1024) if spec.dense_axis == 0 else (16384, 2048, 8192)
+    # Groups of up to 32 leave few of the device's multiprocessors over.
+    words = min(most, max(least, power_of_two(-(-spec.n * word // 32))))
+    if (splits := -(-spec.n * word // words)) <= _MOST_SPLITS:
+        warps = 4 if words * spec.outputs <= 4096 else 8
+        yield LongRows(tile_words // words, words // word, warps, 1, splits)
 
 
 def two_pass(spec: Spec, capability: int) -> Iterator[TwoPass]:

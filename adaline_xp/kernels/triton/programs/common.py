@@ -97,11 +97,11 @@ def tile_rows(
 
 
 @triton.jit
-def centred(source: tl.tuple, x: tl.tensor, column: tl.tensor, spec: tl.constexpr) -> tl.tensor:
-    x = working(x, spec)
+def centre_of(source: tl.tuple, column: tl.tensor, spec: tl.constexpr) -> tl.tensor:
     if spec.centred:
-        x -= tl.load(source.centre + column, column < spec.n, 0.0)
-    return x
+        return tl.load(source.centre + column, column < spec.n, 0.0)
+    else:
+        return zeros(column.shape, spec)
 
 
 @triton.jit

@@ -7,11 +7,12 @@ import triton.language as tl
 
 from adaline_xp.kernels.triton.programs.common import (
     apply_loss,
-    centred,
+    centre_of,
     outputs_at,
     rows_at,
     stored_features,
     stored_targets,
+    working,
 )
 from adaline_xp.kernels.triton.programs.update import descend, factors_at, terms_at
 
@@ -78,7 +79,7 @@ def small_updates(
     b_velocity = tl.load(model.velocity + origin, present, 0.0)
     terms = terms_at(model, line[:, None], 1 + column, inside, spec)
     b_terms = terms_at(model, line, 0 * line, present, spec)
-    per_epoch = tl.cdiv(source.n_rows, source.batch_size)
+    centre, per_epoch = centre_of(source, column, spec), tl.cdiv(source.n_rows, source.batch_size)
     epoch, batch, last = first // per_epoch, first % per_epoch, (stop - 1) // per_epoch
     total = tl.load(model.costs + epoch * spec.outputs + line, present, 0.0)
     tl.debug_barrier()
@@ -88,7 +89,7 @@ def small_updates(
         x, targets, row, real, factors = coming
         next_epoch, next_batch = _after(epoch, batch, per_epoch)
         coming = _fetch(source, model, next_epoch, next_batch, last, spec, tile)
-        x = centred(source, x, column, spec)[:, None, :]
+        x = (working(x, spec) - centre)[:, None, :]
         z = tl.sum(x * w[None, :, :], 2) + b[None, :]
         if tile.records:
             tl.store(
