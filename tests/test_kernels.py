@@ -60,6 +60,24 @@ def sampled():
     assert_allclose(found.weight, expected.weight, rtol=1e-4)
 
 
+def set_up_in_two_reads():
+    from adaline_xp.kernels.triton import set_up
+
+    (X, y), reads = clouds(150, 20, 3, "float32"), []
+
+    def counting(read):
+        return lambda *given: reads.append(given[2].n_rows) or read(*given)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adaline_xp.solvers.newton.schedule.Size.sample_rows", lambda *_: 100)
+        for name in ("column_statistics", "deviations"):
+            patch.setattr(set_up, name, counting(getattr(set_up, name)))
+        found = AdalineClassifier(tol=None, n_iter=1).fit(X, y).coef_
+        assert reads.count(len(X)) == 2
+        plain = AdalineClassifier(tol=None, n_iter=1, algorithm="plain").fit(X, y)
+    assert_allclose(found, plain.coef_, atol=1e-4)
+
+
 def least_squares(kind):
     X, y = (lines if kind is AdalineRegressor else clouds)(150, 62, 3, "float32")
     model, weight = kind(activation="linear"), np.arange(150) % 3
@@ -186,6 +204,7 @@ CASES = {
         {"one_pass", "add_partial_sums", "column_moments"},
     ),
     "a sampled curvature": (sampled, {"deviations", "predict"}),
+    "set-up": (set_up_in_two_reads, {"column_moments", "deviations"}),
     "least squares": (lambda: least_squares(AdalineRegressor), {"gram"}),
     "least squares on labels": (lambda: least_squares(AdalineClassifier), {"gram"}),
     "scores of a sweep": (cross_validated, {"one_pass", "add_partial_sums"}),

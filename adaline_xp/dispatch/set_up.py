@@ -10,9 +10,10 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums, combined
 from adaline_xp.data.dataset import Dataset, InMemory
-from adaline_xp.data.dense import holding
+from adaline_xp.data.dense import DenseDataset, holding
 from adaline_xp.dispatch import gpu
 from adaline_xp.dispatch.loading import fused_or_plain
+from adaline_xp.rule import statistics
 
 
 def _of_part(function: Callable[..., Sums], origin: Host, part: InMemory) -> Sums:
@@ -26,10 +27,27 @@ def reduce(data: Dataset, function: Callable[..., Sums], origin: Host, algorithm
     return combined(data.map_parts(functools.partial(_of_part, function, origin)))
 
 
+def _fuses_norms(data: Dataset, scale: Host, algorithm: str) -> bool:
+    fits = holding(scale, data.dtype).dtype == data.dtype
+    return fits and not data.shape.jitted and gpu.repays_a_kernel(data.shape, algorithm)
+
+
 def row_norms(part: InMemory, centre: Host | None, scale: Host, algorithm: str) -> Array:
     plain = functools.partial(part.row_norms, centre, scale)
-    fits = holding(scale, part.dtype).dtype == part.dtype
-    if part.shape.jitted or not (fits and gpu.repays_a_kernel(part.shape, algorithm)):
+    if not _fuses_norms(part, scale, algorithm):
         return plain()
     centre = np.zeros(part.shape.n_features) if centre is None else centre
-    return fused_or_plain("row_norms", part, plain, centre, scale)
+    return fused_or_plain("deviations", part, lambda: (None, plain()), centre, scale)[1]
+
+
+def deviations(
+    data: Dataset, centre: Host, scale: Host, algorithm: str
+) -> tuple[Host, Array | None]:
+    """`statistics.absolute_deviations`, and the `row_norms` if the same read can give them."""
+
+    def alone() -> tuple[Host, None]:
+        return reduce(data, statistics.absolute_deviations, centre, algorithm)[0], None
+
+    if isinstance(data, DenseDataset) and _fuses_norms(data, scale, algorithm):
+        return fused_or_plain("deviations", data, alone, centre, scale)
+    return alone()

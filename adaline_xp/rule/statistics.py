@@ -47,6 +47,12 @@ def row_norms(xp: Namespace, block: Block, centre: Array, scale: Array) -> Array
     return norms if block.weight is None else norms * block.weight
 
 
+def squared_scores(xp: Namespace, block: Block, W: Array) -> tuple[Array]:
+    """Σs·Z² of each output."""
+    z = scores(xp, block.X, W)
+    return (_weighted_sums(xp, z * z, block),)
+
+
 def non_finite(xp: Namespace, block: Block) -> tuple[Array, Array]:
     """How many entries of X are NaN, and how many infinite."""
     return xp.count_nonzero(xp.isnan(block.X)), xp.count_nonzero(xp.isinf(block.X))

@@ -62,18 +62,15 @@ def feature_moments(data: InMemory, shift: Host) -> Sums:
     return found.total_weight[0], found.first, found.second
 
 
-def _deviations(data: InMemory, centre: Host, scale: Host) -> tuple[Array, Array]:
+def deviations(data: InMemory, centre: Host, scale: Host) -> tuple[Host, Array]:
     gpu, spec, source = _whole(data, centre)
     _once(gpu, spec, check.deviations)
-    return set_up.deviations(gpu, spec, source, scale)
+    absolute, norms = set_up.deviations(gpu, spec, source, scale)
+    return gpu.get(absolute), norms
 
 
 def absolute_deviations(data: InMemory, centre: Host) -> Sums:
-    return (data.device.get(_deviations(data, centre, np.zeros(1 + len(centre)))[0]),)
-
-
-def row_norms(data: InMemory, centre: Host, scale: Host) -> Array:
-    return _deviations(data, centre, scale)[1]
+    return deviations(data, centre, np.zeros(1 + len(centre)))[:1]
 
 
 def gram(data: InMemory, shift: Host) -> Sums:

@@ -17,6 +17,7 @@ from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point
 from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.preparation import Prepared
+from adaline_xp.solvers.newton.sample import BLIND, Local
 from adaline_xp.solvers.start import Start, raw_weights
 
 #: The relative gap to the optimum that `tol="auto"` stands for.
@@ -25,6 +26,10 @@ _TOL, _LEAST_SQUARES_TOL, _LARGE_LASSO_TOL = 1e-3, 1e-12, 1e-6
 _GAUSS_NEWTON_CAUTION = 30
 #: Newton's steps take fewer iterations than this to saturate any outlier.
 _PATIENCE = 40
+
+
+class BlindSpot(Exception):
+    """A step rested on too few rows. The next curvature will have more, so try again."""
 
 
 @dataclass
@@ -91,10 +96,32 @@ class Newton:
         least = max(self.allowed_gap(state.point) / 100, self.noise(state.point))
         return self.recent_gain(state, _PATIENCE) <= least
 
-    def search(self, point: Point, step: Step, exact: bool) -> Point | None:
-        """After an `exact` Newton step, a few more passes are cheaper than another curvature."""
-        flatness = 0.2 if exact else 0.9
-        return line_search.search(self.objective, point, step, self.noise(point), flatness)
+    def search(
+        self, point: Point, step: Step, exact: bool, local: Local, thinned: bool = False
+    ) -> Point | None:
+        """After an `exact` Newton step, a few more passes are cheaper than another curvature.
+
+        Raises `BlindSpot` if the step is far too long because of rows that `local` lacks, or that a
+        `thinned` curvature has left out of it.
+        """
+        if absurd := step.predicted > BLIND * point.value:
+            self._check_rows(step, local, thinned)
+        before, flatness = self.objective.n_passes, 0.2 if exact else 0.9
+        found = line_search.search(self.objective, point, step, self.noise(point), flatness)
+        if not absurd and self.objective.n_passes > before + 2:
+            self._check_rows(step, local, thinned)
+        return found
+
+    def _check_rows(self, step: Step, local: Local, thinned: bool) -> None:
+        prepared = self.prepared
+        blind = prepared.sampler.mend(self.objective, local.sample, step.direction)
+        if thinned and not blind:
+            moves = local.sample.scores(step.direction)
+            along = float(self.xp.sum(local.outputs.variances() * moves * moves))
+            blind = along > BLIND * step.slope
+        if blind:
+            prepared.size = prepared.size._replace(thorough=True)
+            raise BlindSpot
 
     def report(self, point: Point, converged: bool = False, stalled: bool = False) -> Report:
         if converged and self.path:

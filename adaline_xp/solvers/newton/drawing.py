@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -22,17 +23,35 @@ from adaline_xp.solvers.newton.objective import Scaling
 
 
 class Importance(NamedTuple):
-    """A row counts by its squared length, so that a rare feature is met, times its curvature."""
+    """A row counts by its squared length times its curvature."""
 
+    #: It should standardise the features, so that a rare one is met as often as any other.
     scaling: Scaling
     #: The weights of X at which to take the curvature. None if all rows have the same.
     W: Host | None
     hessian: HessianFunction
+    #: Weights of X along which few rows may vary. Rows count by these squared scores too.
+    directions: Host | None = None
+
+
+def _squared_norm(xp: Namespace, z: Array) -> Array:
+    return xp.sum(z * z, axis=1, keepdims=True)
 
 
 def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
     targets = xp.full_like(z, 1 / z.shape[1])  # Only their sum matters.
     return xp.sum(hessian(xp, z, targets).variances(), axis=1, keepdims=True)
+
+
+def _of_scores(
+    part: InMemory, algorithm: str, W: Host, finish: Callable[..., Array], **options: Any
+) -> Array:
+    """A number for each row, in the `algebra`."""
+    # On a CPU, compiled scores would make the sample depend on what ran before.
+    fused = gpu.repays_a_kernel(part.shape, algorithm) and not part.shape.jitted
+    scorer = scorer_for(part, algorithm if fused else "plain")
+    found, _ = scorer.scores(W.astype(part.dtype), finish, **options)
+    return (found if part.algebra is part.device else to_host(found))[:, 0]
 
 
 def _draw(
@@ -44,13 +63,15 @@ def _draw(
         return Block(X, Y, algebra.put(np.ones(n_rows)) if weight is None else weight)
     values = set_up.row_norms(part, *importance.scaling, algorithm) if norms is None else norms
     if importance.W is not None:
-        # On a CPU, compiled scores would make the sample depend on what ran before.
-        fused = gpu.repays_a_kernel(part.shape, algorithm) and not part.shape.jitted
-        found, _ = scorer_for(part, algorithm if fused else "plain").scores(
-            importance.W.astype(part.dtype), _total_curvature, hessian=importance.hessian
+        found = _of_scores(
+            part, algorithm, importance.W, _total_curvature, hessian=importance.hessian
         )
-        found = (found if algebra is part.device else to_host(found))[:, 0]
         values = values * (found + (1e-3 * xp.mean(found) + 1e-30))
+    if importance.directions is not None:
+        found = _of_scores(part, algorithm, importance.directions, _squared_norm)
+        if (weight := part.arrays.weight) is not None:
+            found = found * (weight if algebra is part.device else to_host(weight))
+        values = values + found * (xp.sum(values) / (xp.sum(found) + 1e-30))
     chance = sampling.inclusion(xp, values, math.ceil(share * n_rows))
     kept = sampling.drawn(xp, chance)
     X, Y, weight = part.take(kept)
@@ -66,15 +87,16 @@ def _draw_to_host(
 class RowSampler:
     def __init__(self, data: Dataset, algorithm: str) -> None:
         self.data, self.algorithm = data, algorithm
-        self._norms: Array = None
+        #: Those of rows in memory, once they are known.
+        self.norms: Array = None
 
     def draw(self, importance: Importance | None, share: float) -> Block:
         """About that share of the rows, in the `algebra`, weighted to stand for all of them."""
         data, algorithm = self.data, self.algorithm
         if isinstance(data, DenseDataset):
-            if importance and self._norms is None:
-                self._norms = set_up.row_norms(data, *importance.scaling, algorithm)
-            return _draw(importance, share, algorithm, data, self._norms)
+            if importance and self.norms is None:
+                self.norms = set_up.row_norms(data, *importance.scaling, algorithm)
+            return _draw(importance, share, algorithm, data, self.norms)
         X, *rest = zip(
             *data.map_parts(functools.partial(_draw_to_host, importance, share, algorithm)),
             strict=True,

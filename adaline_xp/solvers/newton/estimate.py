@@ -26,6 +26,7 @@ class Estimate:
     diagonal: Diagonal | None = None
     #: Whether it is of this fit's own rows and weights.
     measured = False
+    damping = 0.0
 
     def __init__(
         self, objective: Objective, size: Size, form: Form, iteration: int, age: int
@@ -87,6 +88,7 @@ class Measured(Estimate):
         passes: float,
         last: Estimate | None,
         spectral: bool = False,
+        damping: float = 0.0,
     ) -> None:
         self.basis = last.basis if last else None
         form = max(last.form if last and last.measured else Form.DIAGONAL, size.best_form(passes))
@@ -100,6 +102,8 @@ class Measured(Estimate):
         known = self.basis.rank if self.basis else 0
         super().__init__(objective, size, form, iteration, age)
         self.local = sampler.at(objective, theta, size.sample_rows(form, max(rank, known)))
+        if damping:
+            self.local, self.damping = self.local.damped(damping), damping
         # A basis ages slowly, so it is found again only if that is cheap, or to enlarge it.
         if form is Form.KRONECKER and (rank > known or size.rank(2 + iteration / 2) >= known):
             self.basis = feature_basis(

@@ -14,10 +14,10 @@ from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import Plan
 from adaline_xp.kernels.protocol import Job
-from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import conditioning, factor, feature_sizes, feature_statistics
+from adaline_xp.solvers.newton.drawing import RowSampler
 from adaline_xp.solvers.newton.objective import Objective, Scaling
 from adaline_xp.solvers.newton.sample import Sampler
 from adaline_xp.solvers.newton.schedule import Size
@@ -65,7 +65,11 @@ class Prepared:
         self.size = Size(
             shape.n_rows, 1 + shape.n_features, shape.n_outputs, shape.n_stored, shape.sparse
         )
-        self.sampler = Sampler(self.data, job.algorithm)
+        self._standardised = Scaling(
+            None if self.copied else self.centre, np.sqrt(self.inverse_variance)
+        )
+        self._rows = RowSampler(self.data, job.algorithm)
+        self.sampler = Sampler(self._rows, self._standardised)
         self.target_means = problem.target_means()
         #: Roughly the mean cost of a model that says nothing.
         self.null_cost = problem.null_cost / problem.total_weight
@@ -75,10 +79,10 @@ class Prepared:
 
     @functools.cached_property
     def scaling(self) -> Scaling:
-        scale = np.sqrt(self.inverse_variance)
+        centre, scale = self._standardised
         if self.settings.chooses_strength:
-            scale[1:] = np.where(scale[1:] > 0, 1 / self.sizes.values, 0)
-        return Scaling(None if self.copied else self.centre, scale)
+            scale = np.r_[scale[0], np.where(scale[1:] > 0, 1 / self.sizes.values, 0)]
+        return Scaling(centre, scale)
 
     @functools.cached_property
     def sizes(self) -> feature_sizes.Sizes:
@@ -86,8 +90,8 @@ class Prepared:
         origin = mean * self.settings.fit_intercept
         taken = self.centre if self.copied and self.centre is not None else 0
         shift = (origin - taken).astype(self.data.dtype)
-        (total,) = set_up.reduce(
-            self.data, statistics.absolute_deviations, shift, self.settings.algorithm
+        total, self._rows.norms = set_up.deviations(
+            self.data, shift, self._standardised.scale, self.settings.algorithm
         )
         second = variance + (mean - origin) ** 2
         return feature_sizes.measure(self.data, second, total / self.problem.total_weight)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton import active_set, outliers
-from adaline_xp.solvers.newton.base import Iterate, Newton
+from adaline_xp.solvers.newton.base import BlindSpot, Iterate, Newton
 from adaline_xp.solvers.newton.schedule import Form
 
 #: By how much the true gap may exceed the decrease that the model predicts.
@@ -27,7 +27,10 @@ class ProximalNewton(Newton):
             G = active_set.steepest(objective, point)
             if not outliers.hide_progress(objective, local.sample, point, G, step, gap):
                 return state, self.report(point, converged=True)
-        found = None if self.stagnant(state) else self.search(point, step, exact=True)
+        try:
+            found = None if self.stagnant(state) else self.search(point, step, True, local)
+        except BlindSpot:
+            return self.step(state, most_epochs)
         if found is None:
             return state, self.report(
                 point, converged=self.is_negligible(point, step), stalled=True

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton import evidence, outliers
-from adaline_xp.solvers.newton.base import Iterate, Newton
+from adaline_xp.solvers.newton.base import BlindSpot, Iterate, Newton
+from adaline_xp.solvers.newton.damping import Damping
 from adaline_xp.solvers.newton.estimate import Borrowed, Estimate, Measured
 from adaline_xp.solvers.newton.lbfgs import History
 from adaline_xp.solvers.newton.line_search import Step
@@ -56,6 +57,7 @@ class QuasiNewton(Newton):
     _age = 0
     #: The folds that each of its curvatures will serve.
     _n_users = 1
+    _damping = Damping()
 
     def _estimate(
         self, point: Point, iteration: int, passes: float, last: Estimate | None, spectral: bool
@@ -73,6 +75,7 @@ class QuasiNewton(Newton):
             passes,
             last,
             spectral,
+            self._damping.strength,
         )
 
     def _on_path(self, path: Path, point: Point) -> Estimate:
@@ -96,7 +99,10 @@ class QuasiNewton(Newton):
             path.lender.offer(self.alpha, estimate.loan(), size.elements(estimate.form))
 
     def init(self) -> Search:
-        point, chooses = self.first_point(), self.runs[0].chooses_strength
+        return self._begin(self.first_point())
+
+    def _begin(self, point: Point) -> Search:
+        chooses = self.runs[0].chooses_strength
         passes = self.prepared.size.passes_for_evidence() if chooses else 0.0
         if self.path:
             estimate = self._on_path(self.path, point)
@@ -106,7 +112,10 @@ class QuasiNewton(Newton):
         if chooses:
             assert estimate.diagonal is not None
             found = evidence.first_strength(
-                estimate.diagonal, point.theta, point.gradient, self._n_observations
+                estimate.diagonal,
+                point.theta,
+                self.objective.loss_gradient(point),
+                self._n_observations,
             )
             # Until outliers have saturated, their curvature makes any signal look like none.
             state.held = self.prepared.sizes.has_outliers
@@ -193,6 +202,9 @@ class QuasiNewton(Newton):
         point, estimate, gap = state.point, state.estimate, self.allowed_gap(state.point)
         if state.moves_left or not self.is_negligible(point, step):
             return False
+        if estimate.damping:  # It understates what is left to gain.
+            self._damping, estimate.doubted = self._damping.eased(100), True
+            return False
         if self._certified(state, step):
             return True
         if not self._looks_converged(state, step):
@@ -249,6 +261,11 @@ class QuasiNewton(Newton):
             self._hand_on(self.path, state.estimate)
         return state, report
 
+    def _search(self, state: Search, step: Step, exact: bool) -> Point | None:
+        estimate = state.estimate
+        thinned = state.fresh and estimate.form is Form.BLOCKS and not self.prepared.size.thorough
+        return self.search(state.point, step, exact, estimate.local, thinned)
+
     def _iterate(self, state: Search) -> tuple[Search, Report]:
         no_cost = min(_NO_COST, self.tol or self.eps**2) * self.prepared.null_cost
         if not self.objective.has_l2 and state.point.value <= no_cost:
@@ -258,14 +275,23 @@ class QuasiNewton(Newton):
             return state, self.report(point, converged=True)
         if self.stagnant(state) and self.is_negligible(point, step):
             return state, self.report(point, converged=True)
-        found = self.search(point, step, state.fresh and state.estimate.form is Form.WHOLE)
-        if found is None and not state.fresh:
-            found = self.search(point, step := self._measure(state), False)
+        try:
+            found = self._search(state, step, state.fresh and state.estimate.form is Form.WHOLE)
+            if found is None and not state.fresh:
+                found = self._search(state, step := self._measure(state), False)
+        except BlindSpot:
+            if state.iteration == 0 and self.runs[0].chooses_strength:
+                return self._iterate(self._begin(point))  # It has misled the evidence too.
+            state.estimate.basis = None
+            self._measure(state)
+            return self._iterate(state)
         if found is None and not state.moves_left:
             return state, self.report(
                 point, converged=self.is_negligible(point, step), stalled=True
             )
         found = found or point
+        moved = dot(self.xp, point.gradient, point.theta - found.theta)
+        self._damping = self._damping.after(moved / step.slope if step.slope > 0 else 1)
         state.advance(found, step)
         if state.estimate.lasts:
             state.history.add(found.theta - point.theta, found.gradient - point.gradient)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from adaline_xp._types import Array, Namespace
-from adaline_xp.data.dataset import Dataset
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.data.dense import holding
 from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block, uncentred
 from adaline_xp.rule.losses import LEAST_SQUARES, HessianFunction, OutputHessian
 from adaline_xp.solvers.newton.drawing import Importance, RowSampler
@@ -22,6 +23,9 @@ from adaline_xp.solvers.newton.objective import Objective, Scaling
 _MOST_FLOAT64 = 1 << 17
 #: Keeps each curvature positive where every unit has saturated.
 _LEAST_CURVATURE = 1e-30
+#: Sampling alone hardly makes an estimate too low by this factor.
+BLIND = 8
+_MOST_BLIND_DIRECTIONS = 32
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,11 @@ class Local(NamedTuple):
     #: With the rows' weights.
     outputs: OutputHessian
 
+    def damped(self, damping: float) -> Local:
+        """With so much more curvature for every score, which limits how far a step moves it."""
+        diagonal = self.outputs.diagonal + damping * self.sample.weight[:, None]
+        return Local(self.sample, self.outputs._replace(diagonal=diagonal))
+
 
 def localise(sample: Sample, hessian: HessianFunction, theta: Array) -> Local:
     xp, weight = sample.xp, sample.weight[:, None]
@@ -113,14 +122,21 @@ def _in_coordinates(objective: Objective, block: Block, float64: bool) -> Sample
     return Sample(xp, A, Y, share)
 
 
+def _of_raw_rows(objective: Objective, theta: Array) -> Host:
+    """The weights that score X itself."""
+    centre, W = objective.scaling.centre, to_host(objective.weights(theta))
+    return W if centre is None else np.asarray(uncentred(np, W, centre))
+
+
 class Sampler:
     """Draws the samples of one set of rows. One that holds them all is made only once."""
 
-    def __init__(self, data: Dataset, algorithm: str) -> None:
-        self._rows = RowSampler(data, algorithm)
+    def __init__(self, rows: RowSampler, standardised: Scaling) -> None:
+        self._rows, self._standardised = rows, standardised
         self._complete: Sample | None = None
         #: For least squares, whose curvature is the same everywhere: the largest so far.
         self._fixed: tuple[int, Sample] | None = None
+        self._blind_directions: list[Host] = []
 
     def complete(self, objective: Objective, float64: bool = False) -> Sample:
         if self._complete is None:
@@ -136,12 +152,38 @@ class Sampler:
             return localise(self.complete(objective), hessian, theta)
         if self._fixed and self._fixed[0] >= size:
             return localise(self._fixed[1], hessian, theta)
-        centre, W = objective.scaling.centre, to_host(objective.weights(theta))
-        W = W if centre is None else uncentred(np, W, centre)
+        W, blind = _of_raw_rows(objective, theta), self._blind_directions
         varies = objective.loss is not LEAST_SQUARES and W[:, 1:].any()
-        importance = Importance(objective.scaling, W if varies else None, hessian)
+        importance = Importance(
+            self._standardised,
+            W if varies else None,
+            hessian,
+            np.concatenate(blind) if blind else None,
+        )
         block = self._rows.draw(importance, size / objective.data.shape.n_rows)
         sample = _in_coordinates(objective, block, False)
         if objective.loss is LEAST_SQUARES:
             self._fixed = size, sample
         return localise(sample, hessian, theta)
+
+    def mend(self, objective: Objective, sample: Sample, direction: Array) -> bool:
+        """Whether the sample lacks the rows that a step moves most. If so, later ones hold them.
+
+        A few rows may be all that tell two columns apart, or that have some category. Without them
+        that direction has a gradient but no curvature, and swamps the step.
+        """
+        if sample is self._complete or len(self._blind_directions) == _MOST_BLIND_DIRECTIONS:
+            return False
+        mixture = np.random.default_rng(0).normal(size=(direction.shape[1], 1))
+        probe = direction @ objective.array(mixture)
+        seen = float(
+            sample.weight
+            @ objective.xp.astype(sample.scores(probe)[:, 0], sample.weight.dtype) ** 2
+        )
+        W = _of_raw_rows(objective, probe)
+        (total,) = objective.data.reduce(statistics.squared_scores, W)
+        if not BLIND * seen < (true := float(total[0]) / objective.total_weight) < math.inf:
+            return False
+        self._blind_directions.append(W / math.sqrt(true))
+        self._fixed = None
+        return True

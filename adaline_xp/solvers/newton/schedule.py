@@ -37,6 +37,8 @@ class Size(NamedTuple):
     n_outputs: int
     n_stored: int
     sparse: bool
+    #: Whether a sample has missed some direction, so that later ones take more rows.
+    thorough: bool = False
 
     @functools.lru_cache(256)  # noqa: B019
     def pass_seconds(self) -> float:
@@ -47,7 +49,8 @@ class Size(NamedTuple):
 
     def block_rows(self) -> int:
         """The rows on which each output's block is measured."""
-        return max(4 * self.width, 1024, self.n_rows // (16 * self.n_outputs))
+        few = max(4 * self.width, 1024, self.n_rows // (16 * self.n_outputs))
+        return self.n_rows if self.thorough else few
 
     @property
     def full_rank(self) -> int:
@@ -60,9 +63,10 @@ class Size(NamedTuple):
         wanted = {
             Form.DIAGONAL: N if self.sparse else max(2048, 64 * m),
             Form.KRONECKER: max(4 * rank, 2048, 64 * m),
-            Form.BLOCKS: max(self.block_rows() * min(m, 4), 4096, m * p),
+            Form.BLOCKS: max(self._replace(thorough=False).block_rows() * min(m, 4), 4096, m * p),
             Form.WHOLE: max(16 * p * m, 4096, N // 32),
         }[form]
+        wanted = max(wanted, 16 * p * self.thorough)
         most = max(256, _MOST_ELEMENTS // (stored + 4 * m))
         return N if min(2 * wanted, most) >= N else min(wanted, most)
 

@@ -18,6 +18,8 @@ from adaline_xp.solvers.newton.curvature import RIDGE, inverse_root
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
 
+_POOLED = 0.1
+
 
 def of_scores(rows: Block, W: Host, loss: Loss) -> Host:
     """The second derivative of each row's weighted cost by each of its scores.
@@ -57,6 +59,26 @@ def measure(rows: Block, variances: Host, form: Form, lengths: Host, size: int) 
             B *= np.sqrt(weight[kept] / chance[kept])[:, None]
             np.matmul(B.T, B, out=H[output])
     return H
+
+
+def pooled(rows: Block, variances: Host) -> Host:
+    """The mean of the outputs' matrices, `(1, d, d)`, from every row."""
+    B = (
+        np.column_stack([np.ones(len(variances)), rows.X])
+        * np.sqrt(variances.mean(axis=1))[:, None]
+    )
+    return np.asarray(B.T @ B)[None]
+
+
+def with_every_row(H: Host, rows: Block, variances: Host) -> Host:
+    """A `measure`, shrunk towards `pooled`, so that no direction has a slope but no curvature."""
+    if H.ndim == 2:
+        return H
+    whole, totals = pooled(rows, variances), variances.sum(axis=0)
+    if len(H) == 1:
+        return whole
+    shares = totals / (totals.mean() + 1e-300)
+    return np.asarray((1 - _POOLED) * H + whole * (_POOLED * shares)[:, None, None])
 
 
 def times(H: Host, V: Host) -> Host:

@@ -129,18 +129,19 @@ def _refitted(stream: Stream, rows: Block | None, call: Call) -> Stream:
     return stream._replace(W=W, strength=solution.alpha * weight * call.settings.chooses_strength)
 
 
-def _sample(stream: Stream, moments: Moments, W: Host, call: Call) -> Block:
-    """Rows that stand for a large chunk in its Hessian at W."""
+def _sample(stream: Stream, moments: Moments, W: Host, call: Call, step: Host | None) -> Block:
+    """Rows that stand for a large chunk in its Hessian at W. A `step` adds those that it moves."""
     data, hessian = call.problem.data, call.settings.loss.hessian
     assert hessian is not None
-    size = _SAMPLED_WINDOWS * call.capacity
+    size = _SAMPLED_WINDOWS * call.capacity * (1 if step is None else 2)
     if stream.form == "diagonal":  # Rare features need many rows, which cost little here.
         size = max(size, MOST_ELEMENTS * data.shape.n_rows // (data.shape.n_stored + 1))
     importance = None
     if size < data.shape.n_rows:
         scale = np.concatenate([[1], np.where(moments.variance > 0, moments.variance**-0.5, 0)])
         scaling = Scaling(stream.centre.astype(data.dtype), scale)
-        importance = Importance(scaling, uncentred(np, W, stream.centre), hessian)
+        along = None if step is None else uncentred(np, step, stream.centre)
+        importance = Importance(scaling, uncentred(np, W, stream.centre), hessian, along)
     drawn = RowSampler(data, call.settings.algorithm).draw(importance, size / data.shape.n_rows)
     return window.in_float64(Block(*map(to_host, drawn)), stream.form != "diagonal")
 
@@ -199,11 +200,11 @@ class _Consolidation:
         ]
         return Objective([term for term in terms if term], penalty, W, slope, self.hessian)
 
-    def with_sample(self, W: Host) -> tuple[Block, Block]:
+    def with_sample(self, W: Host, step: Host | None = None) -> tuple[Block, Block]:
         """The window and what stands for a large chunk: as they came, and centred."""
         raw, rows = self.raw, self.rows
         if self.chunk:
-            raw = window.joined(raw, _sample(self.stream, self.moments, W, self.call))
+            raw = window.joined(raw, _sample(self.stream, self.moments, W, self.call, step))
             rows = raw and window.centred(raw, self.stream.centre)
         assert raw is not None and rows is not None
         return raw, rows
@@ -224,17 +225,29 @@ class _Consolidation:
         )
         return curvature.inverted(H, penalty.l2 + penalty.precision, free_weights(penalty, point))
 
+    def _unpenalised_step(self, penalty: Penalty, point: Point) -> Host | None:
+        """One under a sample's curvature. It runs mostly along what that sample has missed."""
+        if not self.chunk or self.stream.form == "diagonal":
+            return None
+        rows = self.with_sample(point.W)[1]
+        H = curvature.pooled(rows, curvature.of_scores(rows, point.W, self.loss))
+        H = _sum(H, None if self.hessian is None else self.hessian.mean(axis=0))
+        inverse = curvature.inverted(H, np.zeros(len(penalty.moves)), penalty.moves[None])
+        step = curvature.times(inverse, point.of_rows)
+        return np.asarray(step / (np.abs(window.scores(rows, step)).max() + 1e-300))
+
     def summarised(self, penalty: Penalty, point: Point, refactors: bool) -> Stream:
         """The stream at `point`, with most of a large chunk or a full window in its quadratic."""
         W, added = point.W, None
-        raw, rows = self.with_sample(W)
+        raw, rows = self.with_sample(W, self._unpenalised_step(penalty, point))
         variances, lengths = (
             curvature.of_scores(rows, W, self.loss),
             curvature.lengths_of(rows, self.moments.variance),
         )
         if self.chunk or len(rows.Y) >= self.call.capacity:
             old, kept = _split(variances, lengths, int(_KEPT * self.call.capacity) + 1)
-            added = self._measure(window.select(rows, old), variances[old], lengths[old])
+            leaving = window.select(rows, old), variances[old]
+            added = curvature.with_every_row(self._measure(*leaving, lengths[old]), *leaving)
             rows, raw = window.select(rows, kept), window.select(raw, kept)
             variances, lengths = variances[kept], lengths[kept]
             gradient = point.of_rows - window.value_and_grad(rows, self.loss, W)[1]
