@@ -87,3 +87,11 @@ def test_beside_a_signal_that_needs_huge_weights():
     easy = np.c_[X[:, :-2], duration / 100]
     expected = loss_of(AdalineClassifier().fit(easy, y), easy, y)
     assert loss_of(AdalineClassifier(n_iter=300).fit(X, y), X, y) < 1.04 * expected
+
+
+def test_columns_that_cancel_are_no_signal():
+    """The hour of the day, a category and its group, each one-hot."""
+    random, hours = np.random.default_rng(0), np.arange(80_000) % 24
+    codes = random.integers(32, size=len(hours))
+    X = np.c_[np.eye(32)[codes], np.eye(8)[codes // 4], np.eye(24)[hours]]
+    assert AdalineClassifier().fit(*labelled(np.float32(X * 4), 3, random)).alpha_ > 1e-6

@@ -24,8 +24,10 @@ _LOGS = np.log1p(_GRID / _GRID[:, None])
 _DISCOUNT = 0.4
 
 
-def first_strength(diagonal: Diagonal, theta: Array, G: Array, n_observations: float) -> float:
-    """The highest evidence over all strengths. G is the gradient of the mean loss alone.
+def first_strength(
+    diagonal: Diagonal, theta: Array, G: Array, n_observations: float, eps: float
+) -> float:
+    """The highest evidence over all strengths. G is the mean loss's gradient, and `eps` the data's.
 
     A search over all of them finds a signal that only large weights can reach, such as the
     difference of two columns that are nearly equal. It needs the true spectrum. Without that, this
@@ -37,11 +39,13 @@ def first_strength(diagonal: Diagonal, theta: Array, G: Array, n_observations: f
         variances = variances if basis is None else variances + basis.n_outside * diagonal.outside
         return _clipped(float(diagonal.xp.mean(variances / diagonal.totals)) / n_observations)
     weights, gradient = diagonal.along_directions(theta, G)
-    h, pull = to_host(h).ravel(), to_host(h * weights - gradient).ravel()
+    # Where columns cancel, as one-hot ones do, both the curvature and the pull are only rounding.
+    real = h > (8 * max(eps, float(diagonal.xp.finfo(h.dtype).eps))) ** 2 * diagonal.totals
+    h, pull = (to_host(part)[to_host(real)] for part in (h, h * weights - gradient))
     levels = np.log2(np.maximum(h, _GRID[0])) * 2 + (0.5 - _LOWEST)
     levels = np.minimum(levels.astype(np.intp), len(_GRID) - 1)
     counts, pulls = (np.bincount(levels, part, len(_GRID)) for part in (None, pull * pull))
-    counts[0] = pulls[0] = 0  # These directions are only rounding.
+    counts[0] = pulls[0] = 0  # These are off the grid.
     evidence = n_observations * (_INVERSES @ pulls) - _LOGS @ counts
     return float(_GRID[len(_GRID) - 1 - evidence[::-1].argmax()])
 

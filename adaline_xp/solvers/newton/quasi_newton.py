@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from adaline_xp.solvers.driver import Report
 from adaline_xp.solvers.newton import evidence, outliers
 from adaline_xp.solvers.newton.base import BlindSpot, Iterate, Newton
@@ -116,6 +118,7 @@ class QuasiNewton(Newton):
                 point.theta,
                 self.objective.loss_gradient(point),
                 self._n_observations,
+                float(np.finfo(self.prepared.problem.data.dtype).eps),
             )
             # Until outliers have saturated, their curvature makes any signal look like none.
             state.held = self.prepared.sizes.has_outliers
