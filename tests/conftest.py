@@ -66,6 +66,7 @@ def jax(request):
 def _no_work_so_far():
     """Which kernel a test gets must not depend on the tests before it."""
     build._spent.clear()
+    build._scoring.cache_clear()
 
 
 @pytest.fixture

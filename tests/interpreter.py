@@ -141,6 +141,9 @@ class Interpreter:
 
         return launch
 
+    def binder(self, call):
+        return lambda arguments, grid: self.bind(call._replace(arguments=arguments), *grid)
+
     def repeat(self, launches, count):
         for launch in [*launches] * count:
             launch()

@@ -45,7 +45,7 @@ class Chip(Interpreter):
         entry = re.search(r"\.entry[^)]*\)", kernel.asm["ptx"])[0]
         sent = [
             ("u64", "" if type(value) is np.int64 else " .ptr")
-            for value in compiler.parameters(call)
+            for value in compiler.parameters(call.arguments)
         ]
         assert re.findall(r"\.param \.(\w+)( \.ptr)?", entry) == sent
         return int
@@ -134,7 +134,7 @@ def test_the_other_kernels(capability):
     set_up.gram(chip, spec, source, np.zeros(111))
     for function, options in ((softmax, {}), (finishes.class_numbers, {"threshold": 0})):
         finish = prediction.finish_of(function, 10, "float32", **options)
-        prediction.predict(chip, spec, source, np.ones((10, 101), "float32"), finish)
+        prediction.Predictor(chip, spec, source, np.ones((10, 101), "float32"), finish)(source.X)
     assert chip.kernels.keys() == {
         "column_moments",
         "deviations",

@@ -171,6 +171,7 @@ def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
 
     monkeypatch.setattr(fused, "_checked", set())
     if fault == "no Triton":
+        fused._gpu.cache_clear()
         monkeypatch.setitem(sys.modules, device.__name__, None)
     else:
         monkeypatch.setattr(

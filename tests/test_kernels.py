@@ -138,6 +138,29 @@ def predicted(n_classes, dtype, activation="softmax"):
             model.predict(X)
 
 
+def predicted_again():
+    from adaline_xp.kernels.triton import fused
+
+    X, y = clouds(40, 20, 3, "float32")
+    model = AdalineClassifier(eta=1e-3, n_iter=2, algorithm="plain").fit(X, y)
+    gpu = fused.gpu_of(None)
+
+    def launched_by(rows):
+        gpu.launched.clear()
+        found = model.set_params(algorithm="auto").decision_function(rows)
+        assert_allclose(found, rows @ model.coef_.T + model.intercept_, atol=1e-6)
+        return gpu.launched
+
+    assert launched_by(X[:1]) == {"split_weights", "predict"}
+    assert launched_by(X[1:2]) == {"predict"}
+    with pytest.raises(ValueError, match="NaN"):
+        model.decision_function(X[:1] * np.nan)
+    launched_by(X[:1])
+    launched_by(np.asfortranarray(X[:17]))
+    model.coef_ *= 2
+    launched_by(X[:1])
+
+
 def followed_by_nan(X):
     """Whatever lies past the last row must not be read."""
     return np.append(X, np.full(16, np.nan, X.dtype))[: X.size].reshape(X.shape)
@@ -224,6 +247,7 @@ CASES = {
         AROUND,
     ),
     "predictions": (lambda: predicted(5, "float32"), {"predict"}),
+    "predictions, again": (predicted_again, {"predict"}),
     "predictions of two classes": (lambda: predicted(2, "int8", "sigmoid"), {"predict"}),
     "predictions in float64": (lambda: predicted(3, "float64"), {"predict"}),
 }

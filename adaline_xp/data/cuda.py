@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,14 +44,19 @@ def _on_device(device: Any) -> Iterator[None]:
 
 
 class CudaDevice(Device):
-    """The current GPU, for work on about `n_elements`."""
+    """A GPU, for work on about `n_elements`."""
 
-    def __init__(self, n_elements: int) -> None:
-        super().__init__(array_api_compat.cupy, cupy.cuda.Device(), "cupy")
+    def __init__(self, handle: Any, n_elements: int) -> None:
+        super().__init__(array_api_compat.cupy, handle, "cupy")
         # Tensor cores for TF32 and float64 came with compute capability 8.0.
-        self.platform = "cuda" if int(self.handle.compute_capability) >= 80 else "other"
-        if n_elements >= 1 << 20:  # Asking for the free memory takes longer than a small job.
-            self.block_elements = min(1 << 26, free_bytes() // 128)
+        self.platform = "cuda" if int(handle.compute_capability) >= 80 else "other"
+        self._n_elements = n_elements
+
+    @functools.cached_property
+    def block_elements(self) -> int:  # type: ignore[override]
+        # Asking for the free memory takes longer than a small job, and a kernel needs no blocks.
+        small = self._n_elements < 1 << 20
+        return Device.block_elements if small else min(1 << 26, free_bytes() // 128)
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return _on_device(self.handle)
@@ -116,14 +122,19 @@ def moved(array: Array) -> Array:
 
 def in_memory(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> InMemory:
     """On the GPU that holds X, or else on the current one."""
-    current, X = _current_device(), _shared(arrays.X)
-    with _on_device(device_of(X) if library_of(X) == "cupy" else current):
-        arrays = arrays._replace(X=X).map(moved)
-        device = CudaDevice(X.shape[0] * (X.shape[1] + coding.n_outputs))
-        return (SparseDataset if is_sparse(X) else DenseDataset)(arrays, coding, dtype, device)
+    X = _shared(arrays.X)
+    handle = device_of(X) if library_of(X) == "cupy" else _current_device()
+    arrays = arrays._replace(X=X)
+    if library_of(X) != "cupy" or arrays.y is not None or arrays.weight is not None:
+        with _on_device(handle):
+            arrays = arrays.map(moved)
+    device = CudaDevice(handle, X.shape[0] * (X.shape[1] + coding.n_outputs))
+    return (SparseDataset if is_sparse(X) else DenseDataset)(arrays, coding, dtype, device)
 
 
 def place(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> Dataset:
+    if library_of(arrays.X) == "cupy":
+        return in_memory(arrays, coding, dtype)
     with _on_device(_current_device()):
         arrays = arrays._replace(X=_shared(arrays.X))
         if not isinstance(arrays.X, np.ndarray) or fits(arrays, free_bytes):

@@ -23,7 +23,7 @@ class Arrays(NamedTuple):
     weight: Array | None = None  # (N,), in the working dtype
 
     def map(self, function: Callable[[Array], Array]) -> Arrays:
-        return Arrays(*(None if part is None else function(part) for part in self))
+        return Arrays(*[None if part is None else function(part) for part in self])
 
 
 class Shape(NamedTuple):

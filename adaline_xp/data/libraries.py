@@ -1,7 +1,7 @@
 """Tells array libraries apart, and brings their arrays to the host, without importing any."""
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
@@ -10,27 +10,47 @@ import scipy.sparse
 from adaline_xp._types import Array, Host
 
 
+class _Kind(NamedTuple):
+    library: str
+    sparse: bool = False
+    tracer: bool = False
+
+
+def _find_kind(array: Any) -> _Kind:
+    cupy_sparse, jax = map(sys.modules.get, ("cupyx.scipy.sparse", "jax"))
+    if isinstance(array, np.ndarray | np.generic) or scipy.sparse.issparse(array):
+        return _Kind("numpy", sparse=scipy.sparse.issparse(array))
+    if cupy_sparse and cupy_sparse.issparse(array):
+        return _Kind("cupy", sparse=True)
+    names = (
+        name
+        for name in ("cupy", "jax", "dask", "torch")
+        if getattr(compat, f"is_{name}_array")(array)
+    )
+    library = next(names, "other" if compat.is_array_api_obj(array) else "numpy")
+    return _Kind(library, tracer=jax is not None and isinstance(array, jax.core.Tracer))
+
+
+_kinds: dict[type, _Kind] = {}
+
+
+def _kind(array: Any) -> _Kind:
+    """Remembered by class, since a small prediction asks dozens of times."""
+    return _kinds.get(array.__class__) or _kinds.setdefault(array.__class__, _find_kind(array))
+
+
 def is_sparse(array: Any) -> bool:
-    cupy_sparse = sys.modules.get("cupyx.scipy.sparse")
-    return bool(scipy.sparse.issparse(array) or (cupy_sparse and cupy_sparse.issparse(array)))
+    return _kind(array).sparse
 
 
 def is_tracer(array: Any) -> bool:
     """Whether it stands for an array inside a JAX transformation."""
-    jax = sys.modules.get("jax")
-    return jax is not None and isinstance(array, jax.core.Tracer)
+    return _kind(array).tracer
 
 
 def library_of(array: Any) -> str:
     """ "numpy", "cupy", "jax", "dask", "torch" or "other". What is not an array counts as NumPy."""
-    if isinstance(array, np.ndarray | np.generic):
-        return "numpy"
-    if is_sparse(array):
-        return "numpy" if scipy.sparse.issparse(array) else "cupy"
-    for name in ("cupy", "jax", "dask", "torch"):
-        if getattr(compat, f"is_{name}_array")(array):
-            return name
-    return "other" if compat.is_array_api_obj(array) else "numpy"
+    return _kind(array).library
 
 
 def to_host(array: Array) -> Host:

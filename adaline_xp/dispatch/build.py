@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data.dataset import Dataset
+from adaline_xp.data.dataset import Dataset, Shape
 from adaline_xp.data.placement import load
 from adaline_xp.data.streamed import StreamedDataset
 from adaline_xp.dispatch.choose import (
@@ -116,11 +116,18 @@ class _TritonScorer(NamedTuple):
         return result, finite
 
 
-def scorer_for(data: Dataset, algorithm: str) -> Scorer:
+@functools.lru_cache(256)
+def _scoring(shape: Shape, algorithm: str) -> tuple[Job, KernelName]:
+    """The kernel for when compiling is paid for. Choosing takes longer than scoring a row."""
     job = Job(LEAST_SQUARES, algorithm=algorithm, predicts=True)
-    kernel = make_plan(data, job).kernel
-    return (
-        _TritonScorer(data, job)
-        if kernel == "triton scores"
-        else _in_memory(kernel, None, data, job)
-    )
+    return job, choose(shape, job, math.inf).kernel
+
+
+def scorer_for(data: Dataset, algorithm: str) -> Scorer:
+    job, kernel = _scoring(data.shape, algorithm)
+    if kernel == "triton scores":
+        return _TritonScorer(data, job)
+    if kernel.startswith("numba"):
+        kernel = make_plan(data, job).kernel
+    scorer: Scorer = _in_memory(kernel, None, data, job)
+    return scorer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,9 +39,13 @@ def working_on(X: Any) -> Iterator[None]:
         yield
 
 
+@functools.lru_cache(64, typed=True)
+def _name(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+
+
 def dtype_name(array: Array) -> str:
-    kind = array.dtype
-    return kind.name if isinstance(kind, np.dtype) else str(kind).rpartition(".")[2]
+    return _name(array.dtype)
 
 
 def working_dtype(X: Array) -> np.dtype[Any]:
@@ -72,7 +77,9 @@ def unwrap(value: Any, name: str) -> Any:
             return _from_torch(value, name)
         case "jax" if not is_tracer(value):
             return load("jax").without_explicit_axes(value)
-    return value if isinstance(value, np.ndarray) else columns.as_frame(value)
+        case "numpy" if not isinstance(value, np.ndarray):
+            return columns.as_frame(value)
+    return value
 
 
 def numeric(value: Any, name: str) -> Array:

@@ -8,15 +8,17 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from adaline_xp._types import Array
+from adaline_xp.data.libraries import library_of
 from adaline_xp.inputs import arrays, columns
 
 
 def named_features(model: Any, X: Any, reset: bool) -> Array:
     """X as a matrix. With `reset` the model takes its columns' names, and else checks them."""
-    X = X if type(X) is np.ndarray else columns.as_frame(X)
+    is_array = type(X) is np.ndarray or library_of(X) in ("cupy", "jax", "torch")
+    X = X if is_array else columns.as_frame(X)
     matrix = arrays.features(X)
     # The check of names costs more than a small prediction, and an array has none to check.
-    if type(X) is np.ndarray and not hasattr(model, "feature_names_in_"):
+    if is_array and not hasattr(model, "feature_names_in_"):
         if reset:
             model.n_features_in_ = X.shape[1]
         if model.n_features_in_ == X.shape[1]:

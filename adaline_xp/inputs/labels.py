@@ -92,12 +92,12 @@ def find_classes(y: Array) -> Host:
     return classes
 
 
+def _are_numbers_from_zero(classes: Host) -> bool:
+    return classes.dtype.kind in "iu" and classes.tolist() == list(range(len(classes)))
+
+
 def _numbered(y: Array, classes: Host) -> Array:
-    if (
-        "int" in dtype_name(y)
-        and classes.dtype.kind in "iu"
-        and np.array_equal(classes, np.arange(len(classes)))
-    ):
+    if "int" in dtype_name(y) and _are_numbers_from_zero(classes):
         return as_dtype(y, np.int32)
     y = to_host(y)
     if y.dtype.kind in "OT" or classes.dtype.kind in "OT":
@@ -145,7 +145,10 @@ def _traced_labels(numbers: Array, classes: Host) -> Array:
 def _looked_up(numbers: Array, classes: Host) -> Array:
     if is_tracer(numbers):
         return _traced_labels(numbers, classes)
-    if library_of(numbers) == "numpy" or classes.dtype.kind not in "biuf":
+    library = library_of(numbers)
+    if library in ("numpy", "cupy") and _are_numbers_from_zero(classes):
+        return numbers.astype(classes.dtype, copy=False)
+    if library == "numpy" or classes.dtype.kind not in "biuf":
         return classes[to_host(numbers)]
     xp = array_namespace(numbers)
     return xp.take(beside(classes, numbers), numbers)

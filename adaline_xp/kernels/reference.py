@@ -102,8 +102,11 @@ class ReferenceKernel:
 
         def part(at: slice) -> Sums:
             z = self._scores_at(at, weights)
-            return finish(xp, z, **options), xp.all(xp.isfinite(z[:, 0]))
+            return finish(xp, z, **options), xp.count_nonzero(xp.isfinite(z[:, 0])) == z.shape[0]
 
-        parts = self.data.device.map_blocks(part, spans(0, self.n_rows, self._block_rows(False)))
+        if self.n_rows == 1 or (size := self._block_rows(False)) >= self.n_rows:
+            result, finite = part(self._all)
+            return result, bool(finite)
+        parts = self.data.device.map_blocks(part, spans(0, self.n_rows, size))
         results, finite = zip(*parts, strict=True)
-        return results[0] if len(results) == 1 else xp.concat(results), all(finite)
+        return xp.concat(results), all(finite)

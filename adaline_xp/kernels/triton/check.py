@@ -16,7 +16,7 @@ from adaline_xp.kernels.reference import ReferenceKernel
 from adaline_xp.kernels.triton import set_up, tiles
 from adaline_xp.kernels.triton.compiler import Gpu
 from adaline_xp.kernels.triton.engine import Engine
-from adaline_xp.kernels.triton.prediction import finish_of, predict
+from adaline_xp.kernels.triton.prediction import Predictor, finish_of
 from adaline_xp.kernels.triton.spec import Source, Spec, source_of
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Coding, scores
@@ -105,7 +105,8 @@ def prediction(
 ) -> None:
     trial = _Trial(gpu, spec)
     finish, W = finish_of(function, spec.m, spec.dtype, **options), trial.W[0]
-    found, _ = predict(gpu, spec, trial.source(), W, finish)
+    source = trial.source()
+    found, _ = Predictor(gpu, spec, source, W, finish)(source.X)
     trial.agree([found], [function(np, scores(np, trial.block.X, W), **options)])
 
 

@@ -18,6 +18,10 @@ from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.triton.spec import Source, Spec
 
 Launch: TypeAlias = Callable[[], None]
+#: From arguments and a grid.
+Binder: TypeAlias = Callable[[tuple[Any, ...], tuple[int, ...]], Launch]
+#: Triton appends two pointers to scratch that we never use.
+_SCRATCH = np.uint64(0), np.uint64(0)
 
 
 class Call(NamedTuple):
@@ -57,6 +61,9 @@ class Gpu(Protocol):
     def bind(self, call: Call, *grid: int) -> Launch:
         """A function that launches the kernel on the current stream."""
 
+    def binder(self, call: Call) -> Binder:
+        """`bind`, for any arguments of the same types as the call's, with no more looking up."""
+
     def repeat(self, launches: Sequence[Launch], count: int) -> object:
         """Run the launches `count` times over. Keep the result until they have finished."""
 
@@ -93,20 +100,12 @@ def type_of(argument: Any) -> Any:
     return "i64" if isinstance(argument, int) else _pointer(argument.dtype)
 
 
-def _flat(arguments: tuple[Any, ...]) -> Iterator[Any]:
-    for argument in arguments:
-        yield from _flat(argument) if isinstance(argument, tuple) else [argument]
-
-
-def parameters(call: Call) -> tuple[Any, ...]:
-    """What the compiled function takes.
-
-    Triton appends two pointers to scratch that we never use.
-    """
-    values = (
-        np.int64(value) if isinstance(value, int) else value for value in _flat(call.arguments)
-    )
-    return *values, np.uint64(0), np.uint64(0)
+def parameters(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What the compiled function takes."""
+    values = [
+        value for part in arguments for value in (part if isinstance(part, tuple) else [part])
+    ]
+    return *[np.int64(value) if type(value) is int else value for value in values], *_SCRATCH
 
 
 def _aligned(kinds: tuple[Any, ...], spec: Spec) -> Iterator[tuple[int, ...]]:

@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 
 from adaline_xp._types import Array
-from adaline_xp.kernels.triton.compiler import Call, Launch, compiled, parameters
+from adaline_xp.kernels.triton.compiler import Binder, Call, Launch, compiled, parameters
 
 #: The launches in one graph.
 _GRAPH = 64
@@ -59,12 +59,15 @@ class CupyGpu:
         )
         return int(self.processors * max(each, 1))
 
-    def bind(self, call: Call, *grid: int) -> Launch:
-        kernel = compiled(call, self.capability)
-        function = _loaded(kernel, self.number, call.cooperative)
-        return functools.partial(
-            function, grid, (32 * call.warps,), parameters(call), shared_mem=kernel.metadata.shared
+    def binder(self, call: Call) -> Binder:
+        kernel, threads = compiled(call, self.capability), (32 * call.warps,)
+        function, shared = _loaded(kernel, self.number, call.cooperative), kernel.metadata.shared
+        return lambda arguments, grid: functools.partial(
+            function, grid, threads, parameters(arguments), shared_mem=shared
         )
+
+    def bind(self, call: Call, *grid: int) -> Launch:
+        return self.binder(call)(call.arguments, grid)
 
     def repeat(self, launches: Sequence[Launch], count: int) -> object:
         graph, together = None, max(1, _GRAPH // len(launches))
@@ -82,6 +85,3 @@ class CupyGpu:
         for launch in [*launches] * count:
             launch()
         return graph
-
-
-gpu = functools.cache(CupyGpu)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -30,12 +32,20 @@ _LEAST_USES, _LEAST_PRODUCTS = 64, 1 << 31
 _checked: set[tuple[Any, ...]] = set()
 #: What a fit's set-up has found already, so that its kernel need not read X again.
 _columns: weakref.WeakKeyDictionary[InMemory, ColumnStatistics] = weakref.WeakKeyDictionary()
+#: The latest small models that have predicted, so that the next call is one launch.
+_predictors: OrderedDict[Hashable, prediction.Predictor] = OrderedDict()
+_MOST_KEPT, _MOST_KEPT_BYTES = 32, 1 << 18
 
 
 def gpu_of(data: InMemory) -> Gpu:
-    from adaline_xp.kernels.triton.device import gpu
+    return _gpu(data.device.handle.id)
 
-    return gpu(data.device.handle.id)
+
+@functools.cache
+def _gpu(number: int) -> Gpu:
+    from adaline_xp.kernels.triton.device import CupyGpu
+
+    return CupyGpu(number)
 
 
 def _once(
@@ -79,15 +89,34 @@ def gram(data: InMemory, shift: Host) -> Sums:
     return (set_up.gram(gpu, spec, source, shift),)
 
 
-def scores(
-    data: InMemory, W: Host, function: Callable[..., Array], **options: Any
-) -> tuple[Array, bool]:
+def _predictor(
+    data: InMemory, W: Host, function: Callable[..., Array], options: dict[str, Any]
+) -> prediction.Predictor:
     gpu, spec, source = _whole(data)
     W = by_class(np, W.T).T if function in BY_CLASS else W
     spec = dataclasses.replace(spec, m=len(W), coupled=True)
     finish = prediction.finish_of(function, spec.m, spec.dtype, **options)
     _once(gpu, spec, check.prediction, function, options, key=finish)
-    return prediction.predict(gpu, spec, source, W.astype(spec.dtype, copy=False), finish)
+    return prediction.Predictor(gpu, spec, source, W.astype(spec.dtype, copy=False), finish)
+
+
+def scores(
+    data: InMemory, W: Host, function: Callable[..., Array], **options: Any
+) -> tuple[Array, bool]:
+    gpu, X = gpu_of(data), data.arrays.X
+    if W.nbytes > _MOST_KEPT_BYTES or data.arrays.y is not None:
+        return _predictor(data, W, function, options)(X)
+    # By the weights' values, since a user may change them in place.
+    layout = X.dtype, X.shape[1], X.strides, gpu.address(X) % 16, X.shape[0] % 16
+    key = gpu, layout, data.dtype, W.dtype, W.tobytes(), function, *options.items()
+    # While a predictor is in use it is not in the cache, so no other thread or stream can meet it.
+    predictor = _predictors.pop(key, None) or _predictor(data, W, function, options)
+    result, finite = predictor(X)
+    if finite:
+        _predictors[key] = predictor
+        if len(_predictors) > _MOST_KEPT:
+            _predictors.popitem(last=False)
+    return result, finite
 
 
 class _Triton(ReferenceKernel):

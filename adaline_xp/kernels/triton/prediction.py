@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Finish(NamedTuple):
 def finish_of(function: Callable[..., Array], m: int, dtype: str, **options: Any) -> Finish:
     if function is prediction.class_numbers:
         lone = finish_of(prediction.above, m, dtype, **options).program if m == 1 else None
-        return Finish(lone, "int32", ())
+        return Finish(lone, "int64", ())
 
     def traced(xp: Tracer, z: Symbol) -> list[Symbol]:
         vars(z)["shape"] = None, m
@@ -42,22 +43,29 @@ def finish_of(function: Callable[..., Array], m: int, dtype: str, **options: Any
     return Finish(trace(traced, 1), example.dtype.name, example.shape[1:])
 
 
-def predict(gpu: Gpu, spec: Spec, source: Source, W: Host, finish: Finish) -> tuple[Array, bool]:
-    """Each row's result, and whether the scores were finite."""
-    xp, n_rows = gpu.xp, source.n_rows
-    out = xp.empty((n_rows, *finish.shape), finish.dtype)
-    for tile in tiles.prediction(spec, gpu.capability):
-        planes, split = passes.split_weights(gpu, spec, source, xp.asarray(W, order="C"), tile.m)
-        constants = finish.program, spec, tile
-        call = Call(
-            program.predict,
-            (source, planes, out, out.size // n_rows),
-            constants,
-            tile.warps,
-            tile.stages[0],
-        )
-        if gpu.fits(call):
-            split()
-            gpu.bind(call, -(-n_rows // tile.side))()
-            return out, not gpu.get(source.counter)[0]
-    raise Unsuitable
+class Predictor:
+    """One model on the device, ready for any X that is laid out as the source's is."""
+
+    def __init__(self, gpu: Gpu, spec: Spec, source: Source, W: Host, finish: Finish) -> None:
+        self.gpu, self.finish, self.width = gpu, finish, math.prod(finish.shape)
+        xp, self.source = gpu.xp, source._replace(X=None)
+        for tile in tiles.prediction(spec, gpu.capability):
+            planes, split = passes.split_weights(
+                gpu, spec, source, xp.asarray(W, order="C"), tile.m
+            )
+            arguments = source, planes, xp.empty(1, finish.dtype), self.width
+            constants = finish.program, spec, tile
+            call = Call(program.predict, arguments, constants, tile.warps, tile.stages[0])
+            if gpu.fits(call):
+                split()
+                self.planes, self.bind, self.rows = planes, gpu.binder(call), tile.side
+                return
+        raise Unsuitable
+
+    def __call__(self, X: Array) -> tuple[Array, bool]:
+        """Each row's result, and whether all scores have been finite, in this call and before."""
+        n_rows, finish = X.shape[0], self.finish
+        out = self.gpu.xp.empty((n_rows, *finish.shape), finish.dtype)
+        arguments = self.source._replace(X=X, n_rows=n_rows), self.planes, out, self.width
+        self.bind(arguments, (-(-n_rows // self.rows),))()
+        return out, not self.gpu.get(self.source.counter)[0]
