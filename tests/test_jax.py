@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, functional
+from adaline_xp.inputs import weights
 from adaline_xp.kernels import clock
 from tests.processes import output_of, run_python, start_python
 from tests.reference import clouds
@@ -140,3 +141,17 @@ def test_two_processes(jax):
     finally:
         for process in processes:
             process.kill()
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("weight", [None, "float32", "int32", "on the host"])
+def test_weights_are_summed_on_a_gpu_as_on_the_host(jax, monkeypatch, weight, class_weight):
+    X, y = clouds(3000, 5, 4, "float32")
+    host = None if weight is None else np.arange(3000) % 7
+    placed = host if weight in (None, "on the host") else jax.numpy.asarray(host, weight)
+    model = AdalineClassifier(class_weight=class_weight, n_iter=3, tol=None)
+    expected = model.fit(X, y, host).cost_
+    monkeypatch.setattr(weights, "on_a_gpu", lambda array: isinstance(array, jax.Array))
+    assert_allclose(model.fit(*map(jax.numpy.asarray, (X, y)), placed).cost_, expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="negative"):
+        model.fit(X, y, -jax.numpy.ones(3000))

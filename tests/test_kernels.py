@@ -107,6 +107,16 @@ def cross_validated():
     assert_allclose(found[columns], expected[columns], rtol=1e-6)
 
 
+def stopped_and_resumed():
+    """The order that was drawn ahead for the third epoch must not be skipped."""
+    X, y = clouds(13, 5, 3)
+    options = {"eta": 0.01, "batch_size": 2, "warm_start": True}
+    model = AdalineClassifier(n_iter=5, **options).fit(X, y, callback=lambda info: info.epoch == 2)
+    assert (model.algorithm_, model.n_iter_) == ("fused", 2)
+    expected = AdalineClassifier(n_iter=4, algorithm="plain", **options).fit(X, y).coef_
+    assert_allclose(model.set_params(n_iter=2).fit(X, y).coef_, expected, rtol=1e-12)
+
+
 def with_wide_weights(**options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("adaline_xp.dispatch.choose._MANY_UPDATES", 1)
@@ -221,6 +231,7 @@ CASES = {
         {"small_updates"},
     ),
     "wide weights, batches": (lambda: with_wide_weights(shape=(70, 130, 5), batch_size=32), ONE),
+    "orders drawn ahead": (stopped_and_resumed, {"small_updates"}),
     "the filter": (filtered, {"small_updates"}),
     "automatic steps": (
         lambda: automatic((70, 20, 3)),

@@ -53,6 +53,12 @@ def library_of(array: Any) -> str:
     return _kind(array).library
 
 
+def on_a_gpu(array: Array) -> bool:
+    if library_of(array) == "jax":
+        return all(device.platform != "cpu" for device in array.devices())
+    return library_of(array) == "cupy"
+
+
 def to_host(array: Array) -> Host:
     """The array as NumPy's, or as SciPy's if it is sparse."""
     match library_of(array):

@@ -57,7 +57,8 @@ def serial_blas(n_rows: int, n_columns: int, beside_ours: bool = False) -> Itera
     the whole process's, so it is set only where no other thread could notice.
     """
     crowds = beside_ours and n_columns <= _FEW_COLUMNS and thread_limit() <= _FEW_CORES
-    if not (crowds or n_rows * n_columns**2 <= _FEW_PRODUCTS) or not _runs_alone():
+    wanted = crowds or n_rows * n_columns**2 <= _FEW_PRODUCTS
+    if _hidden_limits or not (wanted and _runs_alone()):
         yield
         return
     _hidden_limits.append(thread_limit())

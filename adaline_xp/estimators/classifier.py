@@ -158,7 +158,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             predicted, y, weight = matched(self._predicted(X), labels.as_labels(y), sample_weight)
             if predicted.shape != y.shape:
                 raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
-            if y.ndim == 1 and _are_text(labels.find_classes(y)) != _are_text(self.classes_):
+            if y.ndim == 1 and _is_text(y) != isinstance(self.classes_[0], str | bytes):
                 raise ValueError(
                     f"y's labels are of another type than the classes, {self.classes_}."
                 )
@@ -253,5 +253,6 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         )
 
 
-def _are_text(classes: Host) -> bool:
-    return isinstance(classes[0], str | bytes)
+def _is_text(y: Array) -> bool:
+    """Labels other than integers are checked on the way."""
+    return "int" not in arrays.dtype_name(y) and isinstance(labels.find_classes(y)[0], str | bytes)

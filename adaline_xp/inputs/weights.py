@@ -7,19 +7,31 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from adaline_xp import checks
 from adaline_xp._types import Array, Host
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.blocks import Sums, combined, spans
+from adaline_xp.data.libraries import on_a_gpu, to_host
 from adaline_xp.inputs import chunks
-from adaline_xp.inputs.arrays import require_finite
+from adaline_xp.inputs.arrays import beside, require_finite
+from adaline_xp.rule.delta_rule import weighted
+from adaline_xp.rule.gradient import Coding, column_sums, targets
+
+#: With more classes, a GPU's one-hot sums take longer than counting on the host.
+_FEW_CLASSES = 64
+
+
+def _workable(array: Array) -> Array:
+    """A GPU's stays there: fetching a number for each row takes as long as many epochs."""
+    return array if on_a_gpu(array) else to_host(array)
 
 
 def _checked_sum(weight: Array) -> float:
-    weight = to_host(weight)
+    weight = _workable(weight)
     require_finite(weight, "sample_weight")
-    if (weight < 0).any():
-        raise ValueError(f"sample_weight must not be negative, but contains {weight.min():g}.")
+    if weight.shape[0] and (least := float(weight.min())) < 0:
+        raise ValueError(f"sample_weight must not be negative, but contains {least:g}.")
     return float(weight.sum(dtype=np.float64))
 
 
@@ -31,7 +43,7 @@ def total(weight: Array | None, n_rows: int) -> float:
 
 
 def _squared_shares(weight: Array, total: float) -> float:
-    shares = to_host(weight).astype(float) / total
+    shares = _workable(weight).astype(float) / total
     return float(shares @ shares)
 
 
@@ -44,7 +56,16 @@ def n_observations(weight: Array | None, total: float) -> float:
 
 
 def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
-    return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
+    if n_classes > _FEW_CLASSES or not on_a_gpu(codes):
+        return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
+    # A GPU's own bincount adds in any order, which would change the last bits from run to run.
+    xp, weight = array_namespace(codes), None if weight is None else beside(weight, codes)
+
+    def part(at: slice) -> Sums:
+        Y = targets(xp, codes[at], Coding(n_classes), xp.float64)
+        return (column_sums(xp, weighted(Y, None if weight is None else weight[at]), xp.float64),)
+
+    return to_host(combined(map(part, spans(0, codes.shape[0], (1 << 24) // n_classes)))[0])
 
 
 def class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
@@ -70,9 +91,10 @@ def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | No
     return table
 
 
-def _product(codes: Array, weight: Array | None, table: Host) -> Host:
-    by_row = table[to_host(codes)]
-    return by_row if weight is None else by_row * to_host(weight)
+def _product(codes: Array, weight: Array | None, table: Host) -> Array:
+    codes = _workable(codes)
+    by_row = beside(table, codes)[codes]
+    return by_row if weight is None else by_row * beside(weight, codes)
 
 
 def with_class_weight(

@@ -52,6 +52,8 @@ class EpochChunk(NamedTuple):
     factors: Host
     #: The rows in the order of each epoch, `(epochs, N)`, or None for the order they stand in.
     order: Host | None = None
+    #: Work for the host, which a kernel may do while it waits for its device.
+    meanwhile: Callable[[], None] = lambda: None
 
 
 class EpochResult(NamedTuple):

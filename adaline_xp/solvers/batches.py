@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 
 from adaline_xp._types import Host
@@ -31,6 +35,12 @@ class Batches:
     ) -> None:
         self.settings, self.generator, self.t = settings, generator, t
         self.permutation = permutation_for(data, job)
+        #: Orders drawn but not dealt, with the generator's state after any that may end a chunk.
+        self._drawn: list[tuple[Host, Any]] = []
+        self.generator_state: Any = None
+        # A generator that the user holds must not run ahead of the fit.
+        own = generator is not None and isinstance(settings.random_state, Integral)
+        self._draws_ahead = own and data.shape.platform == "cuda" and not job.online
         self.n_rows = n_rows = data.shape.n_rows
         size = job.rows_per_batch(n_rows)
         self.per_epoch = -(-n_rows // size)
@@ -56,9 +66,9 @@ class Batches:
     def most_epochs(self) -> int:
         """Bounds the memory of a chunk."""
         scheduled = self.settings.schedule or self.settings.power_t or self.fades
-        return max(
-            1, (1 << 21) // (self.n_rows if self.generator else self.per_epoch if scheduled else 1)
-        )
+        each = self.n_rows if self.generator else self.per_epoch if scheduled else 1
+        # Nothing hides the drawing of a first chunk, so it is shorter where later ones are hidden.
+        return max(1, (1 << (20 if self._draws_ahead else 21)) // each)
 
     def _schedule(self, n_epochs: int) -> Host | float:
         settings = self.settings
@@ -81,10 +91,21 @@ class Batches:
             return 1.0
         return scales.reshape(n_epochs, -1)
 
+    def _draw(self, n_epochs: int) -> None:
+        """Have the orders of so many epochs ready, if the fit has that many left."""
+        assert self.generator is not None
+        missing = min(n_epochs, (self.last - self.t) // self.per_epoch) - len(self._drawn)
+        for left in reversed(range(missing)):
+            order = self.permutation(self.generator, self.n_rows)
+            may_end = self._draws_ahead or not left
+            self._drawn.append((order, self.generator.get_state() if may_end else None))
+
     def take(self, n_epochs: int) -> EpochChunk:
         order = None
         if self.generator:
-            orders = [self.permutation(self.generator, self.n_rows) for _ in range(n_epochs)]
+            self._draw(n_epochs)
+            orders, states = zip(*self._drawn[:n_epochs], strict=True)
+            self._drawn, self.generator_state = self._drawn[n_epochs:], states[-1]
             order = np.stack(orders) if n_epochs > 1 else orders[0][None, :]
         step_scale, batch_weight = self._schedule(n_epochs), self.batch_weights[None, :]
         if self.mean:
@@ -95,4 +116,6 @@ class Batches:
         factors = np.empty((*np.broadcast_shapes(np.shape(step_scale), batch_weight.shape), 2))
         factors[..., 0], factors[..., 1] = step_scale, batch_weight
         self.t += n_epochs * self.per_epoch
-        return EpochChunk(n_epochs, factors, order)
+        chunk = EpochChunk(n_epochs, factors, order)
+        ahead = functools.partial(self._draw, n_epochs)
+        return chunk._replace(meanwhile=ahead) if self._draws_ahead else chunk

@@ -187,8 +187,7 @@ class GradientDescent:
         dtype, velocity = self.problem.data.dtype, state.on_device.velocity
         key, position = carry.shuffle_key, carry.shuffle_position
         if self.generator:
-            twister: Any = self.generator.get_state()
-            key, position = twister[1:3]
+            key, position = self.batches.generator_state[1:3]
         first_cost = float(costs[0]) / self.problem.total_weight
         carry = Carry(
             t=carry.t + len(costs) * self.batches.per_epoch,

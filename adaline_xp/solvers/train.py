@@ -108,7 +108,9 @@ def train(
             solver = first_order_solver(problem, plan, job, runs, starts)
             return drive(solver, problem, online, monitor, progress)
         prepared = Prepared(problem, plan, job, runs[0])
-        if monitor is None and (len(runs) > 1 or lender):
-            return _along_path(prepared, runs, starts, lender or Lender(), progress)
-        solver = _NEWTON[plan.solver](prepared, runs[0], starts[0], None)
-        return drive(solver, problem, online, monitor, progress)
+        # A factor is a small table, however many rows went into it.
+        with serial_blas(prepared.size.n_rows, n_columns):
+            if monitor is None and (len(runs) > 1 or lender):
+                return _along_path(prepared, runs, starts, lender or Lender(), progress)
+            solver = _NEWTON[plan.solver](prepared, runs[0], starts[0], None)
+            return drive(solver, problem, online, monitor, progress)

@@ -112,4 +112,5 @@ class Engine:
             else:
                 graphs.append(gpu.repeat(launches, at.stop - at.start))
         state = State(self.W.copy(), None if state.velocity is None else model.velocity)
+        chunk.meanwhile()
         return EpochResult(state, gpu.get(model.costs).sum(axis=2), scores if job.records else None)
