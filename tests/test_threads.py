@@ -131,3 +131,25 @@ def test_threads_share_a_large_sparse_gradient(monkeypatch, n_classes):
         found.append(model.fit(scipy.sparse.csr_array(X), y).coef_)
         np.testing.assert_array_equal(found[-1], found[0])
     assert_follows_the_rule(model, X, y)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "stored", "index"),
+    [
+        (2, "bool", "int64"),
+        (6, "int16", "int32"),
+        (37, "float32", "int64"),
+        (150, "uint8", "int32"),
+    ],
+)
+def test_sparse_products_of_any_width(monkeypatch, n_classes, stored, index):
+    """From a scalar to more outputs than the registers hold, with every line asked for ahead."""
+    monkeypatch.setattr("adaline_xp.kernels.numba.sparse_simd._NEAR_BYTES", 0)
+    X, y = clouds(450, 30, n_classes)
+    X = (X * (X > 1)).astype(stored)
+    X[::7] = 0
+    held = scipy.sparse.csr_array(X)
+    held.indices, held.indptr = held.indices.astype(index), held.indptr.astype(index)
+    model = AdalineClassifier(eta=1e-4, n_iter=3, algorithm="fused").fit(held, y)
+    assert model.algorithm_ == "fused"
+    assert_follows_the_rule(model, X, y)

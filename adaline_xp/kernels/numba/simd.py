@@ -39,14 +39,12 @@ register_model(ProgramType)(models.OpaqueModel)
 unbox(ProgramType)(lambda kind, value, context: NativeValue(context.context.get_dummy_value()))
 
 
-def _lanes(builder: Any, array: Any, vector: bool = True) -> Lanes:
+def lanes_of(builder: Any, array: Any, vector: bool = True) -> Lanes:
     bits = array.dtype.bitwidth
     return Lanes(builder, bits, VECTOR_BYTES * 8 // bits if vector else 1)
 
 
-def _addresses(
-    context: Any, builder: Any, signature: Any, arguments: Any, *which: int
-) -> list[Any]:
+def addresses(context: Any, builder: Any, signature: Any, arguments: Any, *which: int) -> list[Any]:
     """For each chosen array argument, a function from indices to the address of that element."""
 
     def locator(kind: Any, value: Value) -> Callable[..., Value]:
@@ -60,7 +58,7 @@ def _counting(builder: Any, start: Value, count: int) -> list[Value]:
     return [builder.add(start, start.type(offset)) for offset in range(count)]
 
 
-def _prefetch(builder: Any, address: Value) -> None:
+def emit_prefetch(builder: Any, address: Value) -> None:
     """Start to bring a line into the second-level cache. Any address is safe."""
     word, pointer = ir.IntType(32), cgutils.voidptr_t
     kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
@@ -73,8 +71,8 @@ def _turns(builder: Any, stop: Value, step: int, ahead: Value, stride: Value) ->
     """A loop. Each turn asks memory for two more pieces of X, so the bus never idles."""
     with cgutils.for_range_slice(builder, stop.type(0), stop, stop.type(step)) as (at, turn):
         first = builder.add(ahead, builder.mul(turn, builder.add(stride, stride)))
-        _prefetch(builder, first)
-        _prefetch(builder, builder.add(first, stride))
+        emit_prefetch(builder, first)
+        emit_prefetch(builder, builder.add(first, stride))
         yield at
 
 
@@ -92,8 +90,8 @@ def multiply_forward(typing: Any, tile: Any, W: Any, Z: Any, place: Any, group: 
     """Z[output + j, row + r] = W[output + j] · tile[row + r]. Only the length of `group` counts."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = _lanes(builder, tile)
-        x_at, w_at, z_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
+        lanes = lanes_of(builder, tile)
+        x_at, w_at, z_at = addresses(context, builder, signature, arguments, 0, 1, 2)
         row, output, width, *fetch = cgutils.unpack_tuple(builder, arguments[3])
         rows, outputs = _counting(builder, row, ROWS), _counting(builder, output, len(group))
         sums = [cgutils.alloca_once_value(builder, lanes.constant(0)) for _ in outputs * ROWS]
@@ -135,8 +133,8 @@ def _backward_intrinsic(n_vectors: int) -> Any:
         """G[output + j, feature + k] += Σᵣ delta[output + j, r] · tile[r, feature + k]."""
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            lanes = _lanes(builder, tile)
-            x_at, g_at, delta_at = _addresses(context, builder, signature, arguments, 0, 1, 2)
+            lanes = lanes_of(builder, tile)
+            x_at, g_at, delta_at = addresses(context, builder, signature, arguments, 0, 1, 2)
             feature, output, count, *fetch = cgutils.unpack_tuple(builder, arguments[3])
             columns = _counting(builder, feature, n_vectors * lanes.count)[:: lanes.count]
             outputs = _counting(builder, output, len(group))
@@ -165,8 +163,8 @@ def _loss_intrinsic(vector: bool) -> Any:
         program = loss.program
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-            lanes = _lanes(builder, Z, vector)
-            z_at, y_at, weight_at = _addresses(context, builder, signature, arguments, 1, 2, 3)
+            lanes = lanes_of(builder, Z, vector)
+            z_at, y_at, weight_at = addresses(context, builder, signature, arguments, 1, 2, 3)
             first, m, row = arguments[4:]
             known: dict[int, Value] = {}
 
@@ -212,38 +210,16 @@ def evaluate(typing: Any, function: Any, inputs: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
         known = dict(enumerate(cgutils.unpack_tuple(builder, arguments[1])))
-        outputs = _lanes(builder, inputs, False).evaluate(program, program.outputs, known)
+        outputs = lanes_of(builder, inputs, False).evaluate(program, program.outputs, known)
         return context.make_tuple(builder, result, outputs)
 
     return result(function, inputs), emit
 
 
 @intrinsic
-def add_line(
-    typing: Any, target: Any, to: Any, factor: Any, source: Any, line: Any, ahead: Any
-) -> Any:
-    """target[to] += factor · source[line], while memory is asked for a line at `ahead`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes, (_, into, scalar, _, origin, coming) = _lanes(builder, target), arguments
-        target_at, source_at = _addresses(context, builder, signature, arguments, 0, 3)
-        shape = context.make_array(target)(context, builder, arguments[0]).shape
-        width, spread = builder.extract_value(shape, 1), lanes.spread(scalar)
-        with cgutils.for_range_slice(builder, width.type(0), width, width.type(lanes.count)) as (
-            k,
-            _,
-        ):
-            _prefetch(builder, builder.add(coming, builder.mul(k, k.type(lanes.bits // 8))))
-            added = lanes.load(source_at(origin, k)), lanes.load(target_at(into, k))
-            lanes.store(lanes.fma(spread, *added), target_at(into, k))
-
-    return types.void(target, types.intp, target.dtype, source, types.intp, types.intp), emit
-
-
-@intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _prefetch(builder, arguments[0])
+        emit_prefetch(builder, arguments[0])
 
     return types.void(types.intp), emit
 

@@ -17,8 +17,8 @@ from adaline_xp.data.threads import count_tasks, in_parallel, thread_limit
 from adaline_xp.kernels.numba.launch import NumbaKernel, aligned_zeros, frozen
 from adaline_xp.kernels.numba.lazy import Lines, backlog_for, kind_of
 from adaline_xp.kernels.numba.loops import Source
-from adaline_xp.kernels.numba.simd import VECTOR_BYTES
 from adaline_xp.kernels.numba.sparse_loops import Csr, Task, add_sparse_gradient
+from adaline_xp.kernels.numba.sparse_simd import layout
 from adaline_xp.kernels.numba.sparse_training import SparseModel, train_sparse
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
 from adaline_xp.kernels.traced import loss_program
@@ -62,26 +62,25 @@ class SparseGradient(NumbaKernel):
         X, y, weight = data.arrays
         self.dtype = data.dtype if centre is None else np.dtype(float)
         self.source = self._source(_csr(X, self.dtype, None), y, weight)
-        self.total_shape = 1 + self.n_features, self._padded(np.dtype(float))
+        n_lines = 1 + self.n_features
+        self.width, forward = layout(n_lines, self.n_outputs, self.dtype.itemsize)
+        total_width, backward = layout(n_lines, self.n_outputs, 8)
+        self.total_shape, self.unrolling = (n_lines, total_width), (forward, backward)
         self.shared = math.prod(self.total_shape) > _MOST_PRIVATE and X.has_sorted_indices
         weights, none = np.zeros((1, 1), self.dtype), Task(0, 0, False, 0, 0)
         total = np.zeros((1, 1))
         self._compile(
             add_sparse_gradient,
             self.source,
-            None,
+            self.unrolling,
             lambda: self._run_task(weights, total, total, none),
-        )
-
-    def _padded(self, dtype: np.dtype[Any]) -> int:
-        return (
-            1 if self.n_outputs == 1 else round_up(self.n_outputs, VECTOR_BYTES // dtype.itemsize)
         )
 
     def _run_task(self, weights: Host, delta: Host, total: Host, task: Task) -> Sums:
         scratch = self._scratch((1, weights.shape[1]), (self.n_outputs, _TILE), (0, 0))
         cost, bias = np.zeros(self.job.n_models), np.zeros(self.n_outputs)
-        self.loop(self.source, scratch._replace(total=total), weights, delta, cost, bias, task)
+        scratch = scratch._replace(total=total)
+        self.loop(self.source, scratch, weights, delta, cost, bias, task, *self.unrolling)
         return cost, bias
 
     def _row_tasks(self, rows: slice, least_entries: int) -> list[slice]:
@@ -129,7 +128,7 @@ class SparseGradient(NumbaKernel):
     def _of_batch(self, W: Array, batch: slice | Array) -> Sums:
         centre = self.centre
         raw = W if centre is None else uncentred(np, W.astype(float, copy=False), centre)
-        weights = aligned_zeros((W.shape[2], self._padded(self.dtype)), self.dtype)
+        weights = aligned_zeros((W.shape[2], self.width), self.dtype)
         weights[:, : self.n_outputs] = raw.reshape(self.n_outputs, -1).T
         cost, bias, total = (self._shared_sums if self.shared else self._private_sums)(weights)
         total[0, : self.n_outputs] = bias

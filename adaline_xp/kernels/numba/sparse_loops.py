@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaline_xp._types import Array
-from adaline_xp.kernels.numba import simd
+from adaline_xp.kernels.numba import simd, sparse_simd
 from adaline_xp.kernels.numba.compiler import helper
 from adaline_xp.kernels.numba.loops import Scratch, Source, copy_targets, loss_of_tile
-
-#: How many entries ahead a line of the weights is asked for.
-_AHEAD = 12
+from adaline_xp.kernels.numba.sparse_simd import Unrolling
 
 
 class Csr(NamedTuple):
@@ -39,26 +37,17 @@ class Task(NamedTuple):
 
 
 @helper
-def _line_of(X: Csr, lines: Array, at: Any) -> Any:
-    """The address of the line that an entry meets."""
-    column = X.columns[min(at, np.uintp(len(X.columns) - 1))]
-    return np.intp(lines.ctypes.data) + (np.intp(column) + 1) * lines.strides[0]
+def _outputs_a_turn(table: Array, how: Unrolling) -> int:
+    return int(max(1, len(how.vectors) * simd.VECTOR_BYTES // table.itemsize))
 
 
 @helper
-def _score_row(X: Csr, scratch: Scratch, weights: Array, row: int, slot: int) -> None:
-    Z, z = scratch.Z, scratch.tile
-    first, last = np.uintp(X.starts[row]), np.uintp(X.starts[row + 1])
-    if len(Z) == 1:
-        total = weights[0, 0]
-        for at in range(first, last):
-            total += X.values[at] * weights.flat[np.uintp(X.columns[at] + 1)]
-        Z[0, slot] = total
-        return
-    z[0] = 0
-    for at in range(first, last):
-        ahead = _line_of(X, weights, at + np.uintp(_AHEAD))
-        simd.add_line(z, 0, X.values[at], weights, X.columns[at] + 1, ahead)
+def _score_row(
+    X: Csr, scratch: Scratch, weights: Array, row: int, slot: int, how: Unrolling
+) -> None:
+    Z, z, first, last = scratch.Z, scratch.tile, np.intp(X.starts[row]), np.intp(X.starts[row + 1])
+    for output in range(0, weights.shape[1], _outputs_a_turn(weights, how)):
+        sparse_simd.score(X.values, X.columns, weights, z, (first, last, last, 0, output), how)
     for j in range(len(Z)):
         Z[j, slot] = z[0, j] + weights[0, j]
 
@@ -77,22 +66,20 @@ def _first_from(X: Csr, row: int, column: int) -> Any:
 
 
 @helper
-def _add_rows(X: Csr, total: Array, delta: Array, start: int, stop: int, task: Task) -> None:
+def _add_rows(
+    X: Csr, total: Array, delta: Array, start: int, stop: int, task: Task, how: Unrolling
+) -> None:
     simd.keep_short()
     coming, end = _first_from(X, start, task.low), _first_from(X, start, task.high)
+    line = start % len(delta)
     for row in range(start, stop):
-        first, last, line = coming, end, row % len(delta)
+        first, last = coming, end
         if row + 1 < stop:
             coming, end = _first_from(X, row + 1, task.low), _first_from(X, row + 1, task.high)
-        if total.shape[1] == 1:
-            own = delta[line, 0]
-            for at in range(first, last):
-                total.flat[np.uintp(X.columns[at] + 1)] += X.values[at] * own
-            continue
-        for at in range(first, last):
-            ahead = at + np.uintp(_AHEAD)
-            ahead = _line_of(X, total, ahead if ahead < last else ahead - last + coming)
-            simd.add_line(total, X.columns[at] + 1, X.values[at], delta, line, ahead)
+        for output in range(0, total.shape[1], _outputs_a_turn(total, how)):
+            place = np.intp(first), np.intp(last), np.intp(coming), line, output
+            sparse_simd.add(X.values, X.columns, total, delta, place, how)
+        line = line + 1 if line + 1 < len(delta) else 0
 
 
 def add_sparse_gradient(
@@ -104,6 +91,8 @@ def add_sparse_gradient(
     cost: Array,
     bias: Array,
     task: Task,
+    forward: Unrolling,
+    backward: Unrolling,
 ) -> None:
     """Add to `cost` and `bias` as rows are scored, and to `scratch.total` for the task's columns.
 
@@ -115,13 +104,14 @@ def add_sparse_gradient(
         count = min(n_rows, task.stop - first)
         if task.scores:
             for slot in range(count):
-                _score_row(source.X, scratch, weights, first + slot, slot)
+                _score_row(source.X, scratch, weights, first + slot, slot, forward)
             copy_targets(source, scratch, 0, first, count)
             loss_of_tile(loss, scratch, cost, count)
+            line = first % len(delta)
             for slot in range(count):
-                line = (first + slot) % len(delta)
                 for j in range(len(Z)):
                     delta[line, j] = Z[j, slot]
                     bias[j] += Z[j, slot]
+                line = line + 1 if line + 1 < len(delta) else 0
         if task.low < task.high:
-            _add_rows(source.X, scratch.total, delta, first, first + count, task)
+            _add_rows(source.X, scratch.total, delta, first, first + count, task, backward)

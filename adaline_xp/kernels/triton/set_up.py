@@ -58,9 +58,11 @@ def gram(gpu: Gpu, spec: Spec, source: Source, shift: Host) -> Host:
         raise Unsuitable
     xp, tile, width = gpu.xp, tiles.GRAM, len(shift)
     across = -(-width // tile.features)
-    grid = _grid(gpu, source, tile, across * across)
+    origin, n_tiles = xp.asarray(shift[1:], np.float64), across * (across + 1) // 2
+    # Only the tiles on and above the diagonal take time. They should make whole waves.
+    wave = gpu.capacity(Call(moments.gram, (source, origin, origin), (spec, tile)))
+    grid = across * across, min(max(1, 4 * wave // n_tiles), -(-source.n_rows // tile.rows))
     parts = xp.empty((grid[1], across * tile.features, across * tile.features))
-    arguments = source, xp.asarray(shift[1:], np.float64), parts
-    gpu.bind(Call(moments.gram, arguments, (spec, tile)), *grid)()
+    gpu.bind(Call(moments.gram, (source, origin, parts), (spec, tile)), *grid)()
     upper = np.triu(gpu.get(parts.sum(axis=0))[:width, :width])
     return np.roll(upper + np.triu(upper, 1).T, 1, axis=(0, 1))
