@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from adaline_xp._types import Array, Namespace
+from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.data.blocks import Sums
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.dense import DenseDataset
@@ -19,6 +20,12 @@ from adaline_xp.rule.gradient import Block, Coding
 
 def _with_values(X: Array, values: Array) -> Array:
     return type(X)((values, X.indices, X.indptr), shape=X.shape)
+
+
+def centred(X: Any, centre: Host) -> Any:
+    """A SciPy matrix less a centre. Only the columns that have one fill up."""
+    ones = scipy.sparse.csr_array(np.ones((X.shape[0], 1)))
+    return X - ones @ scipy.sparse.csr_array(centre[None, :]) if centre.any() else X
 
 
 def _feature_moments(xp: Namespace, block: Block, shift: Array) -> Sums:

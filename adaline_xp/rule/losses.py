@@ -35,6 +35,10 @@ def sigmoid(xp: Namespace, z: Array) -> Array:
     return _sigmoid(xp, *_tail(xp, z))
 
 
+def _sigmoid_slope(a: Array) -> Array:
+    return a * (1 - a)
+
+
 def log_sigmoid(xp: Namespace, z: Array) -> Array:
     positive, tail = _tail(xp, z)
     return xp.where(positive, 0.0, z) - xp.log1p(tail)
@@ -85,7 +89,7 @@ def sigmoid_squared(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     """Δ and cost of ½(σ(z) − y)²."""
     a = sigmoid(xp, z)
     error, cost = _squared(a, y)
-    return error * a * (1 - a), cost
+    return error * _sigmoid_slope(a), cost
 
 
 def tanh_squared(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
@@ -142,9 +146,10 @@ class OutputHessian(NamedTuple):
 HessianFunction: TypeAlias = Callable[[Namespace, Array, Array], OutputHessian]
 
 
-def _sigmoid_slope(xp: Namespace, z: Array) -> Array:
+def _slope_at(xp: Namespace, z: Array) -> Array:
+    """The sigmoid's, on the side where 1 − a loses no digits."""
     tail = _tail(xp, z)[1]
-    return tail / ((1 + tail) * (1 + tail))
+    return _sigmoid_slope(tail / (1 + tail))
 
 
 def _linear_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
@@ -152,7 +157,7 @@ def _linear_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
 
 
 def _sigmoid_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
-    return OutputHessian(_sigmoid_slope(xp, z))
+    return OutputHessian(_slope_at(xp, z))
 
 
 def _softmax_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
@@ -161,11 +166,11 @@ def _softmax_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
 
 
 def _sigmoid_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
-    return OutputHessian(_sigmoid_slope(xp, z) ** 2)
+    return OutputHessian(_slope_at(xp, z) ** 2)
 
 
 def _tanh_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
-    return OutputHessian(16 * _sigmoid_slope(xp, 2 * z) ** 2)
+    return OutputHessian(16 * _slope_at(xp, 2 * z) ** 2)
 
 
 def _relu_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:

@@ -33,18 +33,23 @@ class State(NamedTuple):
     velocity: Array | None = None
 
 
+def l2_slope(w: Array, l2: Array) -> Array:
+    """The derivative of ½·l2·w². Half of its product with w is that penalty."""
+    return l2 * w
+
+
 def _penalised_gradient(w: Array, gradient: Array, l2: Array | None, batch_weight: Array) -> Array:
-    return gradient if l2 is None else gradient + l2 * batch_weight * w
+    return gradient if l2 is None else gradient + l2_slope(w, l2 * batch_weight)
 
 
 def penalty(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
     """Each weight's part of the elastic net."""
-    return l2 * w * w / 2 + l1 * xp.abs(w)
+    return l2_slope(w, l2) * w / 2 + l1 * xp.abs(w)
 
 
 def penalty_slope(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
     """Its derivative, taken as 0 at zero."""
-    return l2 * w + l1 * xp.sign(w)
+    return l2_slope(w, l2) + l1 * xp.sign(w)
 
 
 def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:

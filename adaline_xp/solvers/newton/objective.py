@@ -13,6 +13,7 @@ import numpy as np
 from adaline_xp._types import Array, Host, Namespace
 from adaline_xp.kernels.protocol import Kernel
 from adaline_xp.rule.losses import Loss
+from adaline_xp.rule.update import l2_slope
 
 
 class Scaling(NamedTuple):
@@ -107,13 +108,13 @@ class Objective:
     def _penalised(self, theta: Array, cost: float, gradient: Array) -> Point:
         value = cost + self.l1_norm(theta)
         if self.has_l2:
-            decay = self.l2 * theta
+            decay = l2_slope(theta, self.l2)
             value += dot(self.xp, decay, theta) / 2
             gradient += decay
         return Point(theta, cost, value, gradient)
 
     def loss_gradient(self, point: Point) -> Array:
-        return point.gradient - self.l2 * point.theta
+        return point.gradient - l2_slope(point.theta, self.l2)
 
     def adopt(self, point: Point, other: Objective) -> Point:
         """A point of an objective that differs only in its penalty, with no pass over X."""

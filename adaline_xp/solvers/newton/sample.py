@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.data import sparse
 from adaline_xp.data.dense import holding
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.rule import statistics
@@ -91,9 +92,7 @@ def localise(sample: Sample, hessian: HessianFunction, theta: Array) -> Local:
 
 def _sparse_design(X: Any, scaling: Scaling, dtype: Any) -> Any:
     n_rows, n = X.shape
-    if scaling.centre is not None:
-        ones = scipy.sparse.csr_array(np.ones((n_rows, 1)))
-        X = X - ones @ scipy.sparse.csr_array(scaling.centre[None, :])
+    X = X if scaling.centre is None else sparse.centred(X, scaling.centre)
     values = np.insert(X.data * scaling.scale[1:][X.indices], X.indptr[:-1], scaling.scale[0])
     columns = np.insert(X.indices + 1, X.indptr[:-1], 0)
     starts = X.indptr + np.arange(n_rows + 1, dtype=X.indptr.dtype)
@@ -176,10 +175,8 @@ class Sampler:
             return False
         mixture = np.random.default_rng(0).normal(size=(direction.shape[1], 1))
         probe = direction @ objective.array(mixture)
-        seen = float(
-            sample.weight
-            @ objective.xp.astype(sample.scores(probe)[:, 0], sample.weight.dtype) ** 2
-        )
+        moves = objective.xp.astype(sample.scores(probe)[:, 0], sample.weight.dtype)
+        seen = float(sample.weight @ (moves * moves))
         W = _of_raw_rows(objective, probe)
         (total,) = objective.data.reduce(statistics.squared_scores, W)
         if not BLIND * seen < (true := float(total[0]) / objective.total_weight) < math.inf:

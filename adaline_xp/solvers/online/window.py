@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from adaline_xp._types import Array, Host, Namespace
-from adaline_xp.data import host
+from adaline_xp.data import host, sparse
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.rule import gradient as rule
@@ -94,12 +94,7 @@ def pending_weight(stream: Stream) -> float:
 
 def centred(rows: Block, centre: Host) -> Block:
     X, rows = rows.X, rows._replace(Y=np.asfortranarray(rows.Y))
-    if not is_sparse(X):
-        return rows._replace(X=X - centre)
-    if centre.any():
-        ones = scipy.sparse.csr_array(np.ones((X.shape[0], 1)))
-        X = X - ones @ scipy.sparse.csr_array(centre[None, :])
-    return rows._replace(X=X)
+    return rows._replace(X=sparse.centred(X, centre) if is_sparse(X) else X - centre)
 
 
 def scores(rows: Block, W: Host) -> Host:
