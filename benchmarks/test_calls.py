@@ -135,8 +135,19 @@ def test_fortran_order(race, backend, order):
 
 
 @pytest.mark.parametrize("who", [OURS, "SciPy's two products"])
-def test_sparse_epochs(race, who):
-    random, (N, n, each, m) = np.random.default_rng(0), (500_000, 100_000, 80, 20)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (500_000, 100_000, 80, 20),
+        (300_000, 20_000, 30, 5),
+        (200_000, 1_000_000, 50, 10),
+        (500_000, 100_000, 80, 2),
+        (200_000, 1_000_000, 50, 2),
+    ],
+    ids=str,
+)
+def test_sparse_epochs(race, shape, who):
+    random, (N, n, each, m) = np.random.default_rng(0), shape
     columns = np.sort(random.integers(n - each, size=(N, each), dtype="int32")) + np.arange(
         each, dtype="int32"
     )
@@ -144,13 +155,13 @@ def test_sparse_epochs(race, who):
     X = scipy.sparse.csr_array(
         (random.random(N * each, "float32"), columns.ravel(), starts), (N, n)
     )
-    y, W = random.integers(m, size=N), np.ones((n, m), "float32")
+    y, W = random.integers(m, size=N), np.ones((n, m) if m > 2 else n, "float32")
     call = (
         (lambda: textbook(5).fit(X, y))
         if who == OURS
         else lambda: [X.T @ (X @ W) for _ in range(5)]
     )
-    race("5 epochs of CSR, 500,000 × 100,000, 80 a row, 20 classes", who, call)
+    race(f"5 epochs of CSR, {N:,} × {n:,}, {each} a row, {m} classes", who, call)
 
 
 @pytest.mark.parametrize("who", [OURS, "a pinned copy of what does not fit"])

@@ -172,3 +172,13 @@ def test_the_compiled_shuffle_is_numpys(always_compiled, n_rows):
     ours, theirs = np.random.RandomState(3), np.random.RandomState(3)
     for _ in range(2):
         np.testing.assert_array_equal(permutation(ours, n_rows), theirs.permutation(n_rows))
+
+
+def test_a_confident_model_that_is_far_from_its_optimum_warns():
+    random = np.random.default_rng(0)
+    logs = random.normal(size=(20_000, 8))
+    y = np.argmax(logs @ random.normal(0, 2, (8, 10)) + random.gumbel(size=(20_000, 10)), axis=1)
+    X, model = np.c_[logs, np.exp(2.5 * logs[:, 0])], AdalineClassifier(batch_size=256, n_iter=40)
+    with pytest.warns(ConvergenceWarning):
+        cost = model.fit(X, y).cost_[-1]
+    assert cost > 1.1 * AdalineClassifier(penalty=None).fit(X, y).cost_[-1]

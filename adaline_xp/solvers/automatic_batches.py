@@ -97,7 +97,8 @@ class AutomaticBatches:
         null_cost = self.spectrum.variance / (2 if self.runs[0].loss.saturates else 2 * curvature)
         allowed = _TOL * np.maximum(values, null_cost)
         predicted, short = np.sum(steps * gradients, axis=(1, 2)), np.zeros(len(W), bool)
-        for length in (1, 1 / 4, 1 / 16):
+        # The step allows for the loss's largest curvature, which a confident model is far below.
+        for length in (16, 4, 1, 1 / 4, 1 / 16):
             if (~short & (length * predicted > allowed)).any():
                 short |= values - objective(W - length * steps)[0] > allowed
         return short
