@@ -101,7 +101,9 @@ def test_backends_agree(library):
 def test_batches_learn_raw_digits(backend, options):
     X, y = datasets.load_digits(return_X_y=True)
     model = AdalineClassifier(activation="softmax", n_iter=60, backend=backend.name, **options)
-    assert model.fit(X, y).score(X, y) > 0.94
+    with pytest.warns(ConvergenceWarning):  # These classes separate, so the cost could fall to 0.
+        model.fit(X, y)
+    assert model.score(X, y) > 0.94
 
 
 def test_partial_fit_never_diverges(backend):
