@@ -177,9 +177,7 @@ def shuffle_seconds(shape: Shape, job: Job) -> float:
 
 def compiles_shuffle(shape: Shape, job: Job, spent: float) -> bool:
     """`spent` is the sum of `shuffle_seconds` in this process, with those of this job."""
-    # A GPU would wait for the shuffle, and its first fit loads a compiler anyway.
-    at_once = shape.platform == "cuda" or job.algorithm == "fused"
-    return shuffle_seconds(shape, job) > 0 and (at_once or spent >= _LOADING_SECONDS)
+    return shuffle_seconds(shape, job) > 0 and spent >= _LOADING_SECONDS
 
 
 def plain_kernel(shape: Shape) -> KernelName:
