@@ -31,6 +31,9 @@ _SHRINKAGE = trace(lambda xp, w, l1, step: [l1_shrinkage(xp, w, l1, step)], 3)
 _MOST_PRIVATE, _MOST_DELTAS = 1 << 18, 1 << 20
 #: The rows whose loss is taken together.
 _TILE = 32
+#: The fewest entries of an average row that are worth a thread of their own.
+_LEAST_ENTRIES = 4
+_UNCUT = np.empty((0, 2), np.int32)
 
 
 def _csr(X: Any, dtype: np.dtype[Any], centre: Host | None) -> Csr:
@@ -67,7 +70,7 @@ class SparseGradient(NumbaKernel):
         total_width, backward = layout(n_lines, self.n_outputs, 8)
         self.total_shape, self.unrolling = (n_lines, total_width), (forward, backward)
         self.shared = math.prod(self.total_shape) > _MOST_PRIVATE and X.has_sorted_indices
-        weights, none = np.zeros((1, 1), self.dtype), Task(0, 0, False, 0, 0)
+        weights, none = np.zeros((1, 1), self.dtype), Task(0, 0, False, 0, 0, _UNCUT)
         total = np.zeros((1, 1))
         self._compile(
             add_sparse_gradient,
@@ -95,7 +98,7 @@ class SparseGradient(NumbaKernel):
                 aligned_zeros((size, self.total_shape[1]), np.dtype(float))
                 for size in (self.total_shape[0], _TILE)
             )
-            task = Task(at.start, at.stop, True, 0, self.n_features)
+            task = Task(at.start, at.stop, True, 0, self.n_features, _UNCUT)
             return *self._run_task(weights, delta, total, task), total
 
         # Each task must hold enough entries to pay for its gradient.
@@ -103,12 +106,16 @@ class SparseGradient(NumbaKernel):
         return functools.reduce(lambda a, b: tuple(map(operator.iadd, a, b)), parts)
 
     @functools.cached_property
-    def _column_ranges(self) -> list[tuple[int, int]]:
-        """One for each thread, with about equal numbers of entries."""
-        columns, n_threads = self.source.X.columns, thread_limit()
-        sample = np.sort(np.append(columns[:: 1 + len(columns) // 4001], 0))
-        cuts = sample[np.arange(1, n_threads) * len(sample) // n_threads].tolist()
-        return list(itertools.pairwise([0, *cuts, self.n_features]))
+    def _column_ranges(self) -> list[tuple[int, int, Host]]:
+        """One for each thread, with about equal numbers of entries, and room for its `cuts`."""
+        columns = self.source.X.columns
+        n_threads = min(thread_limit(), 1 + len(columns) // (_LEAST_ENTRIES * self.n_rows))
+        if n_threads == 1:
+            return [(0, self.n_features, _UNCUT)]
+        sample = np.sort(columns[:: 1 + len(columns) // 4001])
+        ends = sample[np.arange(1, n_threads) * len(sample) // n_threads].tolist()
+        ranges = itertools.pairwise([0, *ends, self.n_features])
+        return [(*own, np.full((self.n_rows, 2), -1, np.int32)) for own in ranges]
 
     def _shared_sums(self, weights: Host) -> Sums:
         width = self.total_shape[1]
@@ -118,7 +125,8 @@ class SparseGradient(NumbaKernel):
         run = functools.partial(self._run_task, weights, delta, total)
         for block in spans(0, self.n_rows, len(delta)):
             by_rows = [
-                Task(at.start, at.stop, True, 0, 0) for at in self._row_tasks(block, 1 << 14)
+                Task(at.start, at.stop, True, 0, 0, _UNCUT)
+                for at in self._row_tasks(block, 1 << 14)
             ]
             parts += in_parallel(run, by_rows)
             by_columns = [Task(block.start, block.stop, False, *own) for own in self._column_ranges]

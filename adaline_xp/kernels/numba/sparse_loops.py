@@ -34,6 +34,9 @@ class Task(NamedTuple):
     scores: bool
     low: int
     high: int
+    #: `(rows, 2)`: where in each row those columns begin and end, or −1 until that has been found.
+    #: It is empty if they are all the columns.
+    cuts: Array
 
 
 @helper
@@ -66,18 +69,30 @@ def _first_from(X: Csr, row: int, column: int) -> Any:
 
 
 @helper
+def _entries(X: Csr, row: int, task: Task) -> tuple[Any, Any]:
+    """The first of a row's entries in the task's columns, and the one after the last."""
+    start, cuts = np.intp(X.starts[row]), task.cuts
+    if not cuts.size:
+        return start, np.intp(X.starts[row + 1])
+    if cuts[row, 0] < 0:
+        cuts[row, 0] = np.intp(_first_from(X, row, task.low)) - start
+        cuts[row, 1] = np.intp(_first_from(X, row, task.high)) - start
+    return start + cuts[row, 0], start + cuts[row, 1]
+
+
+@helper
 def _add_rows(
     X: Csr, total: Array, delta: Array, start: int, stop: int, task: Task, how: Unrolling
 ) -> None:
     simd.keep_short()
-    coming, end = _first_from(X, start, task.low), _first_from(X, start, task.high)
+    coming, end = _entries(X, start, task)
     line = start % len(delta)
     for row in range(start, stop):
         first, last = coming, end
         if row + 1 < stop:
-            coming, end = _first_from(X, row + 1, task.low), _first_from(X, row + 1, task.high)
+            coming, end = _entries(X, row + 1, task)
         for output in range(0, total.shape[1], _outputs_a_turn(total, how)):
-            place = np.intp(first), np.intp(last), np.intp(coming), line, output
+            place = first, last, coming, line, output
             sparse_simd.add(X.values, X.columns, total, delta, place, how)
         line = line + 1 if line + 1 < len(delta) else 0
 
