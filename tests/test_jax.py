@@ -151,7 +151,7 @@ def test_weights_are_summed_on_a_gpu_as_on_the_host(jax, monkeypatch, weight, cl
     placed = host if weight in (None, "on the host") else jax.numpy.asarray(host, weight)
     model = AdalineClassifier(class_weight=class_weight, n_iter=3, tol=None)
     expected = model.fit(X, y, host).cost_
-    monkeypatch.setattr(weights, "on_a_gpu", lambda array: isinstance(array, jax.Array))
+    monkeypatch.setattr(weights, "on_one_gpu", lambda array: isinstance(array, jax.Array))
     assert_allclose(model.fit(*map(jax.numpy.asarray, (X, y)), placed).cost_, expected, rtol=1e-5)
     with pytest.raises(ValueError, match="negative"):
         model.fit(X, y, -jax.numpy.ones(3000))

@@ -17,7 +17,7 @@ from adaline_xp.data.cuda_transfer import Streamer, upload
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.device import Device
-from adaline_xp.data.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.libraries import is_sparse, library_of, on_one_gpu, to_host
 from adaline_xp.data.sparse import SparseDataset
 from adaline_xp.data.streamed import StreamedDataset, fits
 from adaline_xp.errors import BackendError
@@ -98,7 +98,7 @@ def from_dlpack(array: Any) -> Array:
 
 def _shared(array: Array) -> Array:
     """The array as CuPy's if it is on one GPU already, and otherwise as NumPy's."""
-    if library_of(array) == "jax" and [device.platform for device in array.devices()] == ["gpu"]:
+    if library_of(array) == "jax" and on_one_gpu(array):
         return from_dlpack(array)
     return array if library_of(array) == "cupy" else to_host(array)
 

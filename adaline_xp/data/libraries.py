@@ -53,9 +53,9 @@ def library_of(array: Any) -> str:
     return _kind(array).library
 
 
-def on_a_gpu(array: Array) -> bool:
+def on_one_gpu(array: Array) -> bool:
     if library_of(array) == "jax":
-        return all(device.platform != "cpu" for device in array.devices())
+        return [device.platform for device in array.devices()] == ["gpu"]
     return library_of(array) == "cupy"
 
 

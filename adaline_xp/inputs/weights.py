@@ -12,7 +12,7 @@ from array_api_compat import array_namespace
 from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums, combined, spans
-from adaline_xp.data.libraries import on_a_gpu, to_host
+from adaline_xp.data.libraries import on_one_gpu, to_host
 from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import beside, require_finite
 from adaline_xp.rule.delta_rule import weighted
@@ -24,7 +24,7 @@ _FEW_CLASSES = 64
 
 def _workable(array: Array) -> Array:
     """A GPU's stays there: fetching a number for each row takes as long as many epochs."""
-    return array if on_a_gpu(array) else to_host(array)
+    return array if on_one_gpu(array) else to_host(array)
 
 
 def _checked_sum(weight: Array) -> float:
@@ -56,7 +56,7 @@ def n_observations(weight: Array | None, total: float) -> float:
 
 
 def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
-    if n_classes > _FEW_CLASSES or not on_a_gpu(codes):
+    if n_classes > _FEW_CLASSES or not on_one_gpu(codes):
         return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
     # A GPU's own bincount adds in any order, which would change the last bits from run to run.
     xp, weight = array_namespace(codes), None if weight is None else beside(weight, codes)

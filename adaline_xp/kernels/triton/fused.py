@@ -106,8 +106,9 @@ def scores(
     gpu, X = gpu_of(data), data.arrays.X
     if W.nbytes > _MOST_KEPT_BYTES or data.arrays.y is not None:
         return _predictor(data, W, function, options)(X)
+    odd_rows = X.shape[0] % 16 * (X.strides[1] != X.itemsize)  # Columns are read in whole vectors.
+    layout = X.dtype, X.shape[1], X.strides, gpu.address(X) % 16, odd_rows
     # By the weights' values, since a user may change them in place.
-    layout = X.dtype, X.shape[1], X.strides, gpu.address(X) % 16, X.shape[0] % 16
     key = gpu, layout, data.dtype, W.dtype, W.tobytes(), function, *options.items()
     # While a predictor is in use it is not in the cache, so no other thread or stream can meet it.
     predictor = _predictors.pop(key, None) or _predictor(data, W, function, options)
