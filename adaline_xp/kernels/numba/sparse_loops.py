@@ -59,9 +59,7 @@ def _score_row(
 def _first_from(X: Csr, row: int, column: int) -> Any:
     """The first entry of a row in this column or a later one."""
     first, last = np.uintp(X.starts[row]), np.uintp(X.starts[row + 1])
-    if column >= len(X.slots):
-        return last
-    while column and first < last:
+    while first < last:
         middle = (first + last) >> np.uintp(1)
         before = X.columns[middle] < column
         first, last = (middle + np.uintp(1), last) if before else (first, middle)

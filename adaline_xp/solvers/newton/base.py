@@ -17,7 +17,7 @@ from adaline_xp.solvers.newton.line_search import Step
 from adaline_xp.solvers.newton.objective import Point
 from adaline_xp.solvers.newton.path import Path
 from adaline_xp.solvers.newton.preparation import Prepared
-from adaline_xp.solvers.newton.sample import BLIND, Local
+from adaline_xp.solvers.newton.sample import SAMPLING_MARGIN, Local
 from adaline_xp.solvers.start import Start, raw_weights
 
 #: The relative gap to the optimum that `tol="auto"` stands for.
@@ -97,28 +97,28 @@ class Newton:
         return self.recent_gain(state, _PATIENCE) <= least
 
     def search(
-        self, point: Point, step: Step, exact: bool, local: Local, thinned: bool = False
+        self, point: Point, step: Step, exact: bool, local: Local, subsampled: bool = False
     ) -> Point | None:
         """After an `exact` Newton step, a few more passes are cheaper than another curvature.
 
         Raises `BlindSpot` if the step is far too long because of rows that `local` lacks, or that a
-        `thinned` curvature has left out of it.
+        `subsampled` curvature has left out of it.
         """
-        if absurd := step.predicted > BLIND * point.value:
-            self._check_rows(step, local, thinned)
+        if absurd := step.predicted > SAMPLING_MARGIN * point.value:
+            self._check_rows(step, local, subsampled)
         before, flatness = self.objective.n_passes, 0.2 if exact else 0.9
         found = line_search.search(self.objective, point, step, self.noise(point), flatness)
         if not absurd and self.objective.n_passes > before + 2:
-            self._check_rows(step, local, thinned)
+            self._check_rows(step, local, subsampled)
         return found
 
-    def _check_rows(self, step: Step, local: Local, thinned: bool) -> None:
+    def _check_rows(self, step: Step, local: Local, subsampled: bool) -> None:
         prepared = self.prepared
-        blind = prepared.sampler.mend(self.objective, local.sample, step.direction)
-        if thinned and not blind:
+        blind = prepared.sampler.include_missed_rows(self.objective, local.sample, step.direction)
+        if subsampled and not blind:
             moves = local.sample.scores(step.direction)
             along = float(self.xp.sum(local.outputs.variances() * moves * moves))
-            blind = along > BLIND * step.slope
+            blind = along > SAMPLING_MARGIN * step.slope
         if blind:
             prepared.size = prepared.size._replace(thorough=True)
             raise BlindSpot

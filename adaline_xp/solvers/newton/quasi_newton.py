@@ -266,8 +266,10 @@ class QuasiNewton(Newton):
 
     def _search(self, state: Search, step: Step, exact: bool) -> Point | None:
         estimate = state.estimate
-        thinned = state.fresh and estimate.form is Form.BLOCKS and not self.prepared.size.thorough
-        return self.search(state.point, step, exact, estimate.local, thinned)
+        subsampled = (
+            state.fresh and estimate.form is Form.BLOCKS and not self.prepared.size.thorough
+        )
+        return self.search(state.point, step, exact, estimate.local, subsampled)
 
     def _iterate(self, state: Search) -> tuple[Search, Report]:
         no_cost = min(_NO_COST, self.tol or self.eps**2) * self.prepared.null_cost

@@ -25,7 +25,7 @@ _MOST_FLOAT64 = 1 << 17
 #: Keeps each curvature positive where every unit has saturated.
 _LEAST_CURVATURE = 1e-30
 #: Sampling alone hardly makes an estimate too low by this factor.
-BLIND = 8
+SAMPLING_MARGIN = 8
 _MOST_BLIND_DIRECTIONS = 32
 
 
@@ -165,7 +165,7 @@ class Sampler:
             self._fixed = size, sample
         return localise(sample, hessian, theta)
 
-    def mend(self, objective: Objective, sample: Sample, direction: Array) -> bool:
+    def include_missed_rows(self, objective: Objective, sample: Sample, direction: Array) -> bool:
         """Whether the sample lacks the rows that a step moves most. If so, later ones hold them.
 
         A few rows may be all that tell two columns apart, or that have some category. Without them
@@ -179,7 +179,11 @@ class Sampler:
         seen = float(sample.weight @ (moves * moves))
         W = _of_raw_rows(objective, probe)
         (total,) = objective.data.reduce(statistics.squared_scores, W)
-        if not BLIND * seen < (true := float(total[0]) / objective.total_weight) < math.inf:
+        if (
+            not SAMPLING_MARGIN * seen
+            < (true := float(total[0]) / objective.total_weight)
+            < math.inf
+        ):
             return False
         self._blind_directions.append(W / math.sqrt(true))
         self._fixed = None

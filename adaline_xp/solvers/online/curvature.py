@@ -18,6 +18,7 @@ from adaline_xp.solvers.newton.curvature import RIDGE, inverse_root
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
 
+#: The share of each output's block that is the mean of all outputs'.
 _POOLED = 0.1
 
 
@@ -70,14 +71,14 @@ def pooled(rows: Block, variances: Host) -> Host:
     return np.asarray(B.T @ B)[None]
 
 
-def with_every_row(H: Host, rows: Block, variances: Host) -> Host:
+def of_every_row(rows: Block, variances: Host, form: Form, lengths: Host, size: int) -> Host:
     """A `measure`, shrunk towards `pooled`, so that no direction has a slope but no curvature."""
-    if H.ndim == 2:
-        return H
+    if form == "diagonal":
+        return measure(rows, variances, form, lengths, size)
     whole, totals = pooled(rows, variances), variances.sum(axis=0)
-    if len(H) == 1:
+    if form != "blocks" or len(totals) == 1:
         return whole
-    shares = totals / (totals.mean() + 1e-300)
+    H, shares = measure(rows, variances, form, lengths, size), totals / (totals.mean() + 1e-300)
     return np.asarray((1 - _POOLED) * H + whole * (_POOLED * shares)[:, None, None])
 
 

@@ -209,12 +209,15 @@ class _Consolidation:
         assert raw is not None and rows is not None
         return raw, rows
 
-    def _measure(self, rows: Block, variances: Host, lengths: Host) -> Host:
+    def _measure(
+        self, rows: Block, variances: Host, lengths: Host, every_row: bool = False
+    ) -> Host:
         """The smaller a share of the stream these rows are, the rougher their Hessian may be."""
         assert rows.weight is not None
         share = max(2 * rows.weight.sum() / self.stream.total_weight, _LEAST_MEASURED)
         size = int(share * max(len(lengths), self.call.capacity)) + 1
-        return curvature.measure(rows, variances, self.stream.form, lengths, size)
+        measure = curvature.of_every_row if every_row else curvature.measure
+        return measure(rows, variances, self.stream.form, lengths, size)
 
     def inverse(self, penalty: Penalty, point: Point) -> Host:
         rows = self.with_sample(point.W)[1]
@@ -227,7 +230,8 @@ class _Consolidation:
 
     def _unpenalised_step(self, penalty: Penalty, point: Point) -> Host | None:
         """One under a sample's curvature. It runs mostly along what that sample has missed."""
-        if not self.chunk or self.stream.form == "diagonal":
+        sampled = self.call.problem.data.shape.n_rows > _SAMPLED_WINDOWS * self.call.capacity
+        if not (self.chunk and sampled) or self.stream.form == "diagonal":
             return None
         rows = self.with_sample(point.W)[1]
         H = curvature.pooled(rows, curvature.of_scores(rows, point.W, self.loss))
@@ -246,8 +250,9 @@ class _Consolidation:
         )
         if self.chunk or len(rows.Y) >= self.call.capacity:
             old, kept = _split(variances, lengths, int(_KEPT * self.call.capacity) + 1)
-            leaving = window.select(rows, old), variances[old]
-            added = curvature.with_every_row(self._measure(*leaving, lengths[old]), *leaving)
+            added = self._measure(
+                window.select(rows, old), variances[old], lengths[old], every_row=True
+            )
             rows, raw = window.select(rows, kept), window.select(raw, kept)
             variances, lengths = variances[kept], lengths[kept]
             gradient = point.of_rows - window.value_and_grad(rows, self.loss, W)[1]
