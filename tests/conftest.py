@@ -3,7 +3,10 @@ import os
 import hypothesis
 import pytest
 
+from adaline_xp.data.libraries import on_one_gpu
+from adaline_xp.data.placement import load
 from adaline_xp.dispatch import build, choose
+from tests import simulated
 from tests.libraries import NAMES, Library, why_missing
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -25,11 +28,20 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Workers share the cores. With all of them each, BLAS's threads spin against one another."""
+    if simulated.is_needed():
+        if "cupy" in config.getoption("--require-backend"):
+            raise pytest.UsageError("--require-backend cupy needs a GPU, not the simulated CuPy.")
+        simulated.install()
+    # Workers share the cores. With all of them each, BLAS's threads spin against one another.
     if n_workers := len(config.getoption("tx", None) or ()):
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // n_workers)))
     if config.getoption("dist", None) == "load":  # Neighbouring tests share compiled loops.
         config.option.dist = "worksteal"
+
+
+def pytest_terminal_summary(terminalreporter):
+    where = why_missing("cupy") or load("cupy").devices()[0]
+    terminalreporter.write_line(f"The GPU path: {where}")
 
 
 def _available(request, name):
@@ -57,9 +69,37 @@ def cupy(request):
 
 
 @pytest.fixture
+def real_gpu(cupy):
+    if simulated.is_installed():
+        pytest.skip("the simulated CuPy cannot show this")
+
+
+@pytest.fixture
 def jax(request):
     _available(request, "jax")
     return __import__("jax")
+
+
+@pytest.fixture
+def jax_gpu(jax, cupy, monkeypatch):
+    """JAX, on a GPU whose buffers it can lend to CuPy."""
+    if simulated.is_installed():
+        from tests.simulated import lending
+
+        lending.pretend(monkeypatch)
+    if not on_one_gpu(jax.numpy.zeros(1)):
+        pytest.skip("JAX is not on an NVIDIA GPU")
+    return jax
+
+
+@pytest.fixture
+def recording():
+    """`with recording() as ledger:` counts waits and bytes."""
+    if not simulated.is_installed():
+        pytest.skip("only the simulated CuPy counts")
+    from tests.simulated import ledger
+
+    return ledger.recording
 
 
 @pytest.fixture(autouse=True)

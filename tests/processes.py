@@ -32,7 +32,3 @@ def output_of(process):
 
 def run_python(code, *arguments, **environment):
     return output_of(start_python(code, *arguments, **environment))
-
-
-def set_variable(name, value):
-    os.environ[name] = value

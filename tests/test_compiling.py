@@ -18,16 +18,15 @@ pytest.importorskip("triton")
 from adaline_xp.kernels.triton import compiler, prediction, set_up
 from adaline_xp.kernels.triton.engine import Engine
 from adaline_xp.kernels.triton.spec import Spec, source_of
-from tests.interpreter import Interpreter
 
 #: The most shared memory that a program may ask for, from CUDA's programming guide.
 SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 100: 227 << 10}
 
 
-class Chip(Interpreter):
+class Chip:
     """Compiles each kernel that is bound, and runs none."""
 
-    xp = np
+    xp, processors, get = np, 1, staticmethod(np.asarray)
 
     def __init__(self, capability):
         self.capability, self.shared_bytes, self.kernels = capability, SHARED_BYTES[capability], {}
@@ -49,6 +48,12 @@ class Chip(Interpreter):
         ]
         assert re.findall(r"\.param \.(\w+)( \.ptr)?", entry) == sent
         return int
+
+    def binder(self, call):
+        return lambda arguments, grid: self.bind(call._replace(arguments=arguments), *grid)
+
+    def repeat(self, launches, count):
+        pass
 
 
 def bound(n, m, stored="float32", order="C", weighted=False, job=None, **changes):

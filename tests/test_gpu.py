@@ -1,4 +1,4 @@
-"""What only a GPU can show."""
+"""What is particular to a GPU: its layouts, streams, memory and failures."""
 
 import sys
 
@@ -48,7 +48,7 @@ def test_views(cupy, view, n_classes):
 
 @pytest.mark.parametrize("batch_size", [None, 40])
 @pytest.mark.parametrize(("n", "order"), [(9000, "C"), (3000, "F")])
-def test_split_rows_give_the_same_bits_each_time(cupy, n, order, batch_size):
+def test_split_rows_give_the_same_bits_each_time(cupy, real_gpu, n, order, batch_size):
     X, Y = lines(8000, n, 2, "float32")
     model = AdalineRegressor(activation="tanh", eta=1e-6, n_iter=3, batch_size=batch_size)
     first, second = (model.fit(cupy.asarray(X, order=order), Y).coef_ for _ in range(2))
@@ -83,7 +83,7 @@ def test_per_sample_takes_the_block_form(cupy):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 20}])
-def test_the_current_stream_is_used(cupy, options):
+def test_the_current_stream_is_used(cupy, real_gpu, options):
     X, y = clouds(4000, 200, 10, "float32")
     model = AdalineClassifier(eta=1e-4, n_iter=3, **options)
     model.fit(cupy.asarray(X), y)
@@ -98,7 +98,7 @@ def test_the_current_stream_is_used(cupy, options):
 
 
 @pytest.mark.parametrize("n_classes", [3, 70])
-def test_more_than_two_to_the_31_elements(cupy, n_classes):
+def test_more_than_two_to_the_31_elements(cupy, real_gpu, n_classes):
     X, y = make_multiclass(1 << 14, 256, n_classes, backend="cupy")
     X, copies = X.astype("float16"), 513
     model = AdalineClassifier(eta=0.5, reduction="mean", n_iter=2)
@@ -151,7 +151,7 @@ def test_streamed_rows_reach_the_optimum(small_gpu):
 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 1e-4}, {"penalty": "l1"}], ids=str)
-@pytest.mark.parametrize("shape", [(50_000, 200, 10), (20_000, 64, 100), (300, 4000, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(6000, 200, 10), (6000, 64, 40), (300, 4000, 3)], ids=str)
 def test_the_automatic_solver(cupy, shape, options):
     X, y = make_multiclass(*shape)
     on_gpu, local = (AdalineClassifier(**options).fit(data, y) for data in (cupy.asarray(X), X))
@@ -173,10 +173,15 @@ def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
     if fault == "no Triton":
         fused._gpu.cache_clear()
         monkeypatch.setitem(sys.modules, device.__name__, None)
+    elif fault == "no build":
+        monkeypatch.setattr(device.CupyGpu, "bind", lambda *_: 1 / 0)
     else:
-        monkeypatch.setattr(
-            device.CupyGpu, "bind", (lambda *_: 1 / 0) if fault == "no build" else lambda *_: int
-        )
+
+        def off(*given, real=fused.Engine.run_epochs):
+            result = real(*given)
+            return result._replace(costs=result.costs * 1.001)
+
+        monkeypatch.setattr(fused.Engine, "run_epochs", off)
     X, y = clouds(2000, 20, 3)
     with pytest.warns(
         KernelWarning,
@@ -190,6 +195,9 @@ def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
 def test_a_hidden_gpu_gets_a_clear_error(cupy):
     code = """
         import adaline_xp
+        from tests import simulated
+        if simulated.is_needed():
+            simulated.install()
         try:
             adaline_xp.AdalineRegressor(backend="cupy").fit([[0], [1]], [0, 1])
         except adaline_xp.BackendError as error:
@@ -200,7 +208,7 @@ def test_a_hidden_gpu_gets_a_clear_error(cupy):
 
 @pytest.mark.parametrize("n_classes", [5, 70])
 @pytest.mark.parametrize("change", ["none", "offset", "scales", "outlier"])
-def test_any_range_keeps_its_accuracy(cupy, change, n_classes):
+def test_any_range_keeps_its_accuracy(cupy, real_gpu, change, n_classes):
     X, y = clouds(20_001, 301, n_classes)
     X = {"offset": X + 1e4, "scales": X * np.geomspace(1e-20, 1e20, 301)}.get(change, X)
     X[0, 0] *= 1e9 if change == "outlier" else 1
@@ -227,7 +235,7 @@ def test_any_range_keeps_its_accuracy(cupy, change, n_classes):
     ],
     ids=str,
 )
-def test_each_kernel_on_a_long_fit(cupy, shape):
+def test_each_kernel_on_a_long_fit(cupy, real_gpu, shape):
     """Long enough for float16 parts, and for every program to take several tiles."""
     X, y = clouds(*shape[:3])
     X = np.abs(X).astype(shape[3])

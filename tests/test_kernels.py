@@ -1,4 +1,4 @@
-"""The GPU kernels without a GPU, in Triton's interpreter."""
+"""Whole fits through each GPU kernel: on a GPU if there is one, or in Triton's interpreter."""
 
 import multiprocessing
 import warnings
@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, sweep
 from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays
-from adaline_xp.data.device import HOST
+from adaline_xp.data.libraries import to_host
+from adaline_xp.data.placement import load, place
 from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.kernels.protocol import Job
@@ -20,10 +21,20 @@ from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import ACTIVATIONS, LEAST_SQUARES
 from adaline_xp.solvers.newton.drawing import Importance, RowSampler
 from adaline_xp.solvers.newton.objective import Scaling
-from tests import processes
+from tests import simulated
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
 triton = pytest.importorskip("triton")
+#: The kernels that the present case has launched.
+LAUNCHED = set()
+
+
+def put(X):
+    """The same values on the GPU, in the same order, with the same memory after them."""
+    cupy = load("cupy").cupy
+    if X.base is not None and X.flags.c_contiguous:
+        return cupy.asarray(X.base)[: X.size].reshape(X.shape)
+    return cupy.asarray(X, order="K")
 
 
 def fit(shape, dtype="float32", weighted=False, held=lambda X: X, **options):
@@ -32,14 +43,14 @@ def fit(shape, dtype="float32", weighted=False, held=lambda X: X, **options):
     model = (AdalineRegressor if y.ndim == 2 else AdalineClassifier)(
         **{"eta": 0.3 / sum(shape), "n_iter": 2} | options
     )
-    model.fit(held(X), y, weight)
+    model.fit(put(held(X)), y, weight)
     assert model.algorithm_ == "fused"
     assert_follows_the_rule(model, held(X), y, weight)
 
 
 def automatic(shape):
     X, y = clouds(*shape, "float32")
-    model = AdalineClassifier(tol=None, n_iter=3).fit(X + 3, y)
+    model = AdalineClassifier(tol=None, n_iter=3).fit(put(X + 3), y)
     assert model.algorithm_ == "fused"
     found = model.cost_
     assert_same_costs(found, model.set_params(algorithm="plain").fit(X + 3, y).cost_, "float32")
@@ -49,15 +60,15 @@ def sampled():
     X, y = clouds(150, 20, 3, "float32")
     arrays = Arrays(X, np.int32(y), np.float32(np.arange(150) % 3))
     data, hessian = (
-        host.place(arrays, Coding(3), X.dtype),
+        place("cupy", arrays, Coding(3), X.dtype),
         ACTIVATIONS["softmax"].losses["cross_entropy"].hessian,
     )
     importance = Importance(
         Scaling(X[0], np.linspace(1, 2, 21)), np.float64(X[:3, :1].repeat(21, 1)), hessian
     )
     found, expected = (RowSampler(data, name).draw(importance, 0.2) for name in ("auto", "plain"))
-    assert_array_equal(found.X, expected.X)
-    assert_allclose(found.weight, expected.weight, rtol=1e-4)
+    assert_array_equal(found.X.get(), expected.X.get())
+    assert_allclose(found.weight.get(), expected.weight.get(), rtol=1e-4)
 
 
 def set_up_in_two_reads():
@@ -72,7 +83,7 @@ def set_up_in_two_reads():
         patch.setattr("adaline_xp.solvers.newton.schedule.Size.sample_rows", lambda *_: 100)
         for name in ("column_statistics", "deviations"):
             patch.setattr(set_up, name, counting(getattr(set_up, name)))
-        found = AdalineClassifier(tol=None, n_iter=1).fit(X, y).coef_
+        found = AdalineClassifier(tol=None, n_iter=1).fit(put(X), y).coef_
         assert reads.count(len(X)) == 2
         plain = AdalineClassifier(tol=None, n_iter=1, algorithm="plain").fit(X, y)
     assert_allclose(found, plain.coef_, atol=1e-4)
@@ -81,7 +92,7 @@ def set_up_in_two_reads():
 def least_squares(kind):
     X, y = (lines if kind is AdalineRegressor else clouds)(150, 62, 3, "float32")
     model, weight = kind(activation="linear"), np.arange(150) % 3
-    found = model.fit(X + 100, y, weight).coef_
+    found = model.fit(put(X + 100), y, weight).coef_
     assert_allclose(
         found, model.set_params(algorithm="plain").fit(X + 100, y, weight).coef_, atol=1e-6
     )
@@ -90,7 +101,7 @@ def least_squares(kind):
 def stacked(shape, activation="softmax"):
     X, y = clouds(*shape, "float32")
     model = AdalineClassifier(activation=activation, n_iter=2, penalty="l2")
-    result = sweep(model, X, y, {"eta": [1e-3, 2e-3, 3e-3]})
+    result = sweep(model, put(X), y, {"eta": [1e-3, 2e-3, 3e-3]})
     expected = model.set_params(eta=3e-3, algorithm="plain").fit(X, y).cost_
     assert_same_costs(result.costs[2], expected, "float32")
 
@@ -100,7 +111,7 @@ def cross_validated():
     model, grid = AdalineClassifier(n_iter=1, class_weight={0: 2}), {"eta": [1e-2]}
     options = {"cv": 2, "sample_weight": np.arange(60) % 3}
     found, expected = (
-        sweep(model, X, y, grid, scoring=scoring, **options).to_frame()
+        sweep(model, put(X), y, grid, scoring=scoring, **options).to_frame()
         for scoring in (None, "accuracy")
     )
     columns = ["train_score", "eval_score", "eval_loss"]
@@ -110,7 +121,7 @@ def cross_validated():
 def stopped_and_resumed():
     """The order that was drawn ahead for the third epoch must not be skipped."""
     X, y = clouds(13, 5, 3)
-    options = {"eta": 0.01, "batch_size": 2, "warm_start": True}
+    options = {"eta": 0.01, "batch_size": 2, "warm_start": True, "backend": "cupy"}
     model = AdalineClassifier(n_iter=5, **options).fit(X, y, callback=lambda info: info.epoch == 2)
     assert (model.algorithm_, model.n_iter_) == ("fused", 2)
     expected = AdalineClassifier(n_iter=4, algorithm="plain", **options).fit(X, y).coef_
@@ -126,8 +137,8 @@ def with_wide_weights(**options):
 def filtered():
     from tests.test_filter import by_hand, d, x
 
-    output, _ = LMSFilter(5, 0.05).process(x[:20], d[:20])
-    assert_allclose(output, by_hand(x[:20], d[:20], 5, 0.05, False)[0], atol=1e-14)
+    output, _ = LMSFilter(5, 0.05, backend="cupy").process(x[:20], d[:20])
+    assert_allclose(to_host(output), by_hand(x[:20], d[:20], 5, 0.05, False)[0], atol=1e-14)
 
 
 def predicted(n_classes, dtype, activation="softmax"):
@@ -139,36 +150,40 @@ def predicted(n_classes, dtype, activation="softmax"):
     methods = ["predict", "decision_function", "activations", "predict_proba", "predict_log_proba"]
     expected = [getattr(plain, method)(X) for method in methods]
     model = plain.set_params(algorithm="auto")
-    assert_array_equal(model.predict(X), expected[0], strict=True)
+    assert_array_equal(model.predict(put(X)).get(), expected[0], strict=True)
     for method, values in zip(methods[1:], expected[1:], strict=True):
-        assert_allclose(getattr(model, method)(X), values, rtol=1e-5, atol=1e-6, strict=True)
+        found = getattr(model, method)(put(X)).get()
+        assert_allclose(found, values, rtol=1e-5, atol=1e-6, strict=True)
     if X.dtype.kind == "f":
         X[-1, -1] = np.nan
         with pytest.raises(ValueError, match="NaN"):
-            model.predict(X)
+            model.predict(put(X))
 
 
 def predicted_again():
-    from adaline_xp.kernels.triton import fused
-
     X, y = clouds(40, 20, 3, "float32")
     model = AdalineClassifier(eta=1e-3, n_iter=2, algorithm="plain").fit(X, y)
-    gpu = fused.gpu_of(None)
 
     def launched_by(rows):
-        gpu.launched.clear()
-        found = model.set_params(algorithm="auto").decision_function(rows)
+        LAUNCHED.clear()
+        found = model.set_params(algorithm="auto").decision_function(put(rows.copy("K"))).get()
         assert_allclose(found, rows @ model.coef_.T + model.intercept_, atol=1e-6)
-        return gpu.launched
+        return LAUNCHED
 
     assert launched_by(X[:1]) == {"split_weights", "predict"}
     assert launched_by(X[1:2]) == {"predict"}
     with pytest.raises(ValueError, match="NaN"):
-        model.decision_function(X[:1] * np.nan)
+        model.decision_function(put(X[:1] * np.nan))
     launched_by(X[:1])
     launched_by(np.asfortranarray(X[:17]))
     model.coef_ *= 2
     launched_by(X[:1])
+
+
+def too_long():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adaline_xp.kernels.triton.device.CupyGpu.capacity", lambda *_: 11)
+        fit((9, 1500, 2), "float64", held=np.asfortranarray)
 
 
 def followed_by_nan(X):
@@ -213,7 +228,7 @@ CASES = {
         {"long_rows, split"},
     ),
     "rows too long for the device": (
-        lambda: fit((9, 1500, 2), "float64", held=np.asfortranarray),
+        too_long,
         AROUND,
     ),
     "per sample": (
@@ -287,11 +302,12 @@ def accurate(name, n_outputs):
     centre, spread = np.float32(np.average(X, 0, weight)), X[1:].std(axis=0, dtype=float)
     W = np.random.default_rng(0).normal(size=(1, n_outputs, 36)) * sizes[:, None] / np.r_[1, spread]
     arrays, job = Arrays(X, np.float32(Y * sizes), weight), Job(LEAST_SQUARES, wide_weights=True)
-    data, exact = (host.place(arrays, Coding(n_outputs), np.dtype(kind)) for kind in "fd")
+    data = place("cupy", arrays, Coding(n_outputs), X.dtype)
+    exact = host.place(arrays, Coding(n_outputs), np.dtype(float))
     with data.active():
         set_up.reduce(data, statistics.feature_moments, centre, "auto")
         kernel = kernel_for(data, job, centre)
-        cost, G = kernel.value_and_grad(W)
+        cost, G = map(to_host, kernel.value_and_grad(put(W)))
     spec = kernel.engine.spec
     assert (spec.parts, spec.common_scale, spec.centred) == RANGES[name][1]
     true_cost, true = kernel_for(exact, job._replace(algorithm="plain"), centre).value_and_grad(W)
@@ -300,39 +316,48 @@ def accurate(name, n_outputs):
     assert_allclose(G / unit, true / unit, atol=1e-6 * np.abs(true / unit).max())
 
 
-def on(gpu, patch):
-    """NumPy's arrays pass for a GPU's, and take the real dispatch."""
-    patch.setattr(HOST, "platform", "cuda")
-    patch.setattr("adaline_xp.kernels.triton.fused.gpu_of", lambda data: gpu)
-    patch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
-    patch.setattr("adaline_xp.dispatch.gpu._LEAST_ELEMENTS", 0)
+def launched(function, *arguments):
+    """The kernels that a case launches."""
+    from adaline_xp.kernels.triton import device, fused, passes
 
+    def binder(gpu, call, real=device.CupyGpu.binder):
+        name, bind = call.kernel.__name__ + ", split" * call.cooperative, real(gpu, call)
 
-def interpret(function, *arguments):
-    """Gives the kernels that were launched."""
-    from adaline_xp.kernels.triton import fused, passes
-    from tests.interpreter import Interpreter
+        def noted(*given):
+            launch = bind(*given)
+            return lambda: LAUNCHED.add(name) or launch()
 
-    warnings.filterwarnings("error", "A fused kernel")
-    with pytest.MonkeyPatch.context() as patch:
-        on(gpu := Interpreter(), patch)
+        return noted
+
+    LAUNCHED.clear()
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        warnings.filterwarnings("error", "A fused kernel")
+        patch.setattr(device.CupyGpu, "binder", binder)
+        patch.setattr(fused, "_predictors", type(fused._predictors)())
         # Small enough for these few rows to need several waves and blocks, and float16 parts.
+        patch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
+        patch.setattr("adaline_xp.dispatch.gpu._LEAST_ELEMENTS", 0)
         patch.setattr(passes, "_MOST_TILES", 2)
         patch.setattr(passes, "_SCRATCH_BYTES", 1 << 15)
         patch.setattr(fused, "_LEAST_PRODUCTS", 0)
         patch.setattr(fused, "_LEAST_USES", 32)
         function(*arguments)
-    return gpu.launched
+    return LAUNCHED
 
 
 @pytest.fixture(scope="module")
-def interpreted():
-    """Runs a function in a process in which Triton interprets."""
-    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9):
-        pytest.skip("older interpreters fail with current NumPy")
+def _interpreter():
+    """A process with the simulated CuPy, in which Triton interprets. It starts when first used."""
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, processes.set_variable, ("TRITON_INTERPRET", "1")) as pool:
-        yield lambda *call: pool.submit(interpret, *call).result(timeout=400)
+    with ProcessPoolExecutor(1, spawn, simulated.install_with_interpreter) as pool:
+        yield pool
+
+
+@pytest.fixture
+def launching(cupy, _interpreter):
+    if not simulated.is_installed():
+        return launched
+    return lambda *call: _interpreter.submit(launched, *call).result(timeout=400)
 
 
 def case(name):
@@ -340,8 +365,8 @@ def case(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_in_the_interpreter(interpreted, name):
-    assert interpreted(case, name) >= CASES[name][1]
+def test_a_kind_of_fit(launching, name):
+    assert launching(case, name) >= CASES[name][1]
 
 
 def with_loss(activation, loss):
@@ -349,25 +374,11 @@ def with_loss(activation, loss):
 
 
 @pytest.mark.parametrize(("activation", "loss"), LOSSES)
-def test_every_loss(interpreted, activation, loss):
-    assert interpreted(with_loss, activation, loss) >= ONE
+def test_every_loss(launching, activation, loss):
+    assert launching(with_loss, activation, loss) >= ONE
 
 
 @pytest.mark.parametrize(("n_outputs", "kernel"), [(3, "one_pass"), (70, "backward")])
 @pytest.mark.parametrize("name", RANGES)
-def test_any_range_keeps_its_accuracy(interpreted, name, n_outputs, kernel):
-    assert kernel in interpreted(accurate, name, n_outputs)
-
-
-def test_a_wrong_kernel_warns_and_the_plain_rule_runs(monkeypatch):
-    from adaline_xp import KernelWarning
-    from tests.interpreter import Interpreter
-
-    gpu = Interpreter()
-    gpu.bind = lambda *_: int
-    on(gpu, monkeypatch)
-    X, y = clouds(40, 3, 3)
-    with pytest.warns(KernelWarning, match="off by"):
-        model = AdalineClassifier(eta=0.01, n_iter=2).fit(X, y)
-    assert model.algorithm_ == "plain"
-    assert_follows_the_rule(model, X, y)
+def test_any_range_keeps_its_accuracy(launching, name, n_outputs, kernel):
+    assert kernel in launching(accurate, name, n_outputs)

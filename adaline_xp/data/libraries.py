@@ -53,9 +53,14 @@ def library_of(array: Any) -> str:
     return _kind(array).library
 
 
+def _platform_version(jax_device: Any) -> str:
+    return str(jax_device.client.platform_version)
+
+
 def on_one_gpu(array: Array) -> bool:
+    """Whether one NVIDIA GPU holds all of it."""
     if library_of(array) == "jax":
-        return [device.platform for device in array.devices()] == ["gpu"]
+        return ["cuda" in _platform_version(device).lower() for device in array.devices()] == [True]
     return library_of(array) == "cupy"
 
 

@@ -20,7 +20,7 @@ from adaline_xp.data.dataset import Arrays, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.device import HOST, Device
 from adaline_xp.data.jax_settings import our_settings
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.libraries import on_one_gpu, to_host
 from adaline_xp.data.xla_programs import Layout
 from adaline_xp.errors import BackendError, KernelWarning
 from adaline_xp.rule.gradient import Block, Coding
@@ -79,12 +79,12 @@ class ShardedDataset(DenseDataset):
             self.mesh, self.axes = sharding.mesh, sharding.spec[0]
             why = f"X is sharded over {len(sharding.device_set)} devices"
             self.shape = self.shape._replace(scattered=why)
-        self.in_cupy = self._lent() if lends and self.mesh is None else None
+        self.in_cupy = self._lent() if lends else None
         if self.in_cupy:
             self.shape = self.shape._replace(platform="cuda")
 
     def _lent(self) -> InMemory | None:
-        if self.device.on_cpu or "cuda" not in self.device.handle.client.platform_version.lower():
+        if not on_one_gpu(self.arrays.X):
             return None
         if not all(map(importlib.util.find_spec, ("cupy", "triton"))):
             return None

@@ -143,6 +143,11 @@ def _compile(call: Call, capability: int) -> Any:
         )
 
 
+def typed(call: Call) -> Call:
+    """The call with its arguments' types in their place: all that compiling depends on."""
+    return call._replace(arguments=tuple(map(type_of, call.arguments)))
+
+
 def compiled(call: Call, capability: int) -> Any:
     """Triton's compiled kernel. Triton keeps it on disk, keyed by its source and constants."""
-    return _compile(call._replace(arguments=tuple(map(type_of, call.arguments))), capability)
+    return _compile(typed(call), capability)

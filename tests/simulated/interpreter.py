@@ -1,9 +1,8 @@
-"""Stands in for a GPU: runs the kernels in Triton's interpreter, on NumPy arrays.
+"""The faithful way to run kernels: in Triton's interpreter, with every access checked for bounds.
 
-TRITON_INTERPRET=1 must be set before Triton is imported, so this runs in a process of its own.
+TRITON_INTERPRET=1 must be set before Triton is imported, so this needs a process of its own.
 """
 
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,14 +13,14 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle, interpreter_builder
 
 from adaline_xp.kernels.triton import compiler
+from tests.simulated import cuda
 
 
 def _splat(kind, scalar):
+    """The interpreter's own gives a comparison of two scalars the type of the operands."""
     return TensorHandle(np.full(kind.shape, scalar.data.item(), scalar.data.dtype), kind.scalar)
 
 
-# The interpreter's own gives a comparison of two scalars the type of the operands.
-interpreter_builder.create_splat = _splat
 _call, _called = InterpretedFunction.__call__, set()
 
 
@@ -76,16 +75,6 @@ def _at_once(kernel, n_programs, arguments):
     patches.restore()
 
 
-if os.environ.get("TRITON_INTERPRET"):
-    type(interpreter_builder).grid_idx = property(
-        lambda _: _program.place, lambda _, place: setattr(_program, "place", place)
-    )
-    interpreter_builder.create_atomic_rmw = _atomic_then_dawdle
-    interpreter_builder.create_masked_load = _bounded(interpreter_builder.create_masked_load, 0)
-    interpreter_builder.create_masked_store = _bounded(interpreter_builder.create_masked_store, 1)
-    InterpretedFunction.__call__ = _call_quickly
-
-
 def _argument(value):
     if isinstance(value, tuple):
         return type(value)(*map(_argument, value))
@@ -98,52 +87,24 @@ def _argument(value):
     return tl.tensor(TensorHandle(number, kind), kind)
 
 
-class _Dirty:
-    """NumPy, but fresh memory holds NaN, as a GPU's may."""
+def _execute(call, grid):
+    _called.clear()
+    _arrays.clear()
+    arguments = *map(_argument, call.arguments), *call.constants
+    with np.errstate(all="ignore"):
+        if call.cooperative:
+            _at_once(call.kernel, *grid, arguments)
+        else:
+            call.kernel[grid](*arguments)
 
-    def __getattr__(self, name):
-        return getattr(np, name)
 
-    def empty(self, shape, dtype=float):
-        return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 1, dtype)
-
-
-class Interpreter:
-    xp, capability, processors, shared_bytes = _Dirty(), 90, 1, 227 * 1024
-    get = staticmethod(np.asarray)
-
-    def __init__(self):
-        self.launched = set()
-
-    def fits(self, call):
-        return True
-
-    def address(self, array):
-        return array.ctypes.data
-
-    def idle(self):
-        return True
-
-    def capacity(self, call):
-        return 11 if call.cooperative else 2
-
-    def bind(self, call, *grid):
-        def launch():
-            _called.clear()
-            _arrays.clear()
-            self.launched.add(call.kernel.__name__ + ", split" * call.cooperative)
-            arguments = *map(_argument, call.arguments), *call.constants
-            if call.cooperative:
-                assert grid[0] <= self.capacity(call)
-                _at_once(call.kernel, *grid, arguments)
-            else:
-                call.kernel[grid](*arguments)
-
-        return launch
-
-    def binder(self, call):
-        return lambda arguments, grid: self.bind(call._replace(arguments=arguments), *grid)
-
-    def repeat(self, launches, count):
-        for launch in [*launches] * count:
-            launch()
+def install():
+    builder = interpreter_builder
+    type(builder).grid_idx = property(
+        lambda _: _program.place, lambda _, place: setattr(_program, "place", place)
+    )
+    builder.create_splat, builder.create_atomic_rmw = _splat, _atomic_then_dawdle
+    builder.create_masked_load = _bounded(builder.create_masked_load, 0)
+    builder.create_masked_store = _bounded(builder.create_masked_store, 1)
+    InterpretedFunction.__call__ = _call_quickly
+    cuda.compile_to(_execute)
