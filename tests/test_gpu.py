@@ -169,7 +169,7 @@ def test_too_little_memory(cupy, small_gpu):
 def test_a_kernel_that_fails_warns_and_cublas_runs(cupy, monkeypatch, fault):
     from adaline_xp.kernels.triton import device, fused
 
-    monkeypatch.setattr(fused, "_checked", set())
+    monkeypatch.setattr(fused, "_suitable", {})
     if fault == "no Triton":
         fused._gpu.cache_clear()
         monkeypatch.setitem(sys.modules, device.__name__, None)

@@ -61,6 +61,9 @@ class CudaDevice(Device):
     def active(self) -> contextlib.AbstractContextManager[Any]:
         return _on_device(self.handle)
 
+    def free_bytes(self) -> int:
+        return free_bytes()
+
     def put(self, array: Host) -> Array:
         return cupy.asarray(array)
 
@@ -93,6 +96,7 @@ def device_of(array: Array) -> Any:
 
 
 def from_dlpack(array: Any) -> Array:
+    _current_device()  # Another library may use a driver that is too old for this CuPy.
     return cupy.from_dlpack(array)
 
 

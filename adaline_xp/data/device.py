@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -38,6 +39,10 @@ class Device:
     def active(self) -> AbstractContextManager[Any]:
         """The context in which its arrays must be used."""
         return np.errstate(all="ignore")  # Overflow is looked for in the results.
+
+    def free_bytes(self) -> int:
+        """Unbounded, where the library does not say."""
+        return sys.maxsize
 
     def put(self, array: Host) -> Array:
         return self.xp.asarray(array, device=self.handle)

@@ -16,19 +16,24 @@ from adaline_xp.data.libraries import to_host
 #: `(arrays, selections, most rows) -> each selection's rows on the device`.
 Sender = Callable[[Arrays, Iterable[Any], int], Iterator[Arrays]]
 _PIECE_BYTES = 1 << 28
+#: What a solver may hold for each row on the device: its place in an order, its norm, its chance.
+ROW_SCRATCH_BYTES = 32
 
 
-def _bytes(arrays: Arrays) -> int:
-    return sum(int(part.nbytes) for part in arrays if part is not None)
+def _row_bytes(arrays: Arrays) -> int:
+    """With the row's scratch."""
+    stored = sum(int(part.nbytes) for part in arrays if part is not None)
+    return stored // len(arrays.X) + ROW_SCRATCH_BYTES
 
 
 def _room(free: int) -> int:
-    """What data may take. The rest is for scratch, and for two pieces on their way."""
-    return free - min(free // 2, 4 << 30)
+    """What rows may take. The rest is for blocks, the curvature, and two pieces on their way."""
+    return free - min(free // 2, max(4 << 30, free // 16))
 
 
 def fits(arrays: Arrays, free_bytes: Callable[[], int]) -> bool:
-    return _bytes(arrays) < 1 << 24 or _bytes(arrays) <= _room(free_bytes())
+    needed = _row_bytes(arrays) * len(arrays.X)
+    return needed < 1 << 24 or needed <= _room(free_bytes())
 
 
 class StreamedDataset:
@@ -36,7 +41,7 @@ class StreamedDataset:
         self, arrays: Arrays, free: int, place: Callable[[Arrays], InMemory], send: Sender
     ) -> None:
         self.arrays = arrays = arrays.map(to_host)
-        row_bytes, n_rows = _bytes(arrays) // len(arrays.X), len(arrays.X)
+        row_bytes, n_rows = _row_bytes(arrays), len(arrays.X)
         self.piece_rows = min(_PIECE_BYTES, free // 16) // row_bytes
         if not self.piece_rows:
             raise MemoryError(

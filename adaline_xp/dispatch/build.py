@@ -64,7 +64,10 @@ def _in_memory(name: KernelName, centre: Host | None, data: Dataset, job: Job) -
     def plain() -> Any:
         return resolved(_KERNELS[plain_kernel(data.shape)])(data, job, centre)
 
-    if name in ("reference", "xla"):
+    # A Dask chunk's card is known only once it is there.
+    if name in ("reference", "xla") or (
+        name.startswith("triton") and data.shape.platform != "cuda"
+    ):
         return plain()
     return or_plain(lambda: resolved(_KERNELS[name])(for_kernels(data), job, centre), plain)
 

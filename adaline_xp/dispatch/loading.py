@@ -45,5 +45,7 @@ def fused_or_plain(
     name: str, part: InMemory, plain: Callable[[], Result], *given: Any, **options: Any
 ) -> Result:
     """A function of the Triton kernels on some rows, or else the plain one."""
+    if part.shape.platform != "cuda":  # A Dask chunk's card is known only once it is there.
+        return plain()
     lent = for_kernels(part)
     return or_plain(lambda: resolved(f"triton.fused:{name}")(lent, *given, **options), plain)

@@ -66,8 +66,7 @@ class StreamedKernel:
     def _of_batch(self, W: Array, batch: slice | Array) -> Sums:
         size = self.data.piece_rows
         if not isinstance(batch, slice):
-            rows = self.data.device.get(batch)
-            kernels = self._kernels(rows[at] for at in spans(0, len(rows), size))
+            kernels = self._kernels(batch[at] for at in spans(0, len(batch), size))
         elif batch != slice(0, self.data.shape.n_rows):
             kernels = self._kernels(spans(batch.start, batch.stop, size))
         else:

@@ -23,9 +23,12 @@ def loop_over_batches(
     hyper: Hyperparameters,
     chunk: EpochChunk,
 ) -> EpochResult:
-    """The epochs in Python, for a kernel that gives the cost and gradient of a batch."""
+    """The epochs in Python, for a kernel that gives the cost and gradient of a batch.
+
+    A batch is a slice, or some of the chunk's order, wherever the kernel has put that.
+    """
     device, n_rows, costs = data.device, data.shape.n_rows, []
-    factors, order = device.put_all([chunk.factors, chunk.order])
+    factors, order = device.put(chunk.factors), chunk.order
     batches = spans(0, n_rows, job.rows_per_batch(n_rows))
     nesterov = job.update is not None and job.update.nesterov
     for epoch in range(chunk.n_epochs):
@@ -91,6 +94,7 @@ class ReferenceKernel:
             return self._of_batch(W, batch)
 
         function = recording if self.job.records else self._of_batch
+        chunk = chunk._replace(order=self.data.device.put_all([chunk.order])[0])
         result = loop_over_batches(self.data, self.job, function, state, hyper, chunk)
         return result._replace(scores=self.xp.concat(scores)) if scores else result
 

@@ -103,6 +103,7 @@ def whitened(data: Dataset, fit_intercept: bool) -> Whitened | None:
     """None if the copy would be too large, or the rows are streamed."""
     n_rows, n = data.shape[:2]
     fits = n_rows * n <= (_MOST_FILLED if data.shape.sparse else _MOST_COPIED)
+    fits &= 4 * n_rows * n * data.dtype.itemsize <= data.device.free_bytes()
     if not (isinstance(data, DenseDataset) and fits and n <= _MOST_FEATURES):
         return None
     table = factor.reduce_rows(data)

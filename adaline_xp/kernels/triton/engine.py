@@ -68,9 +68,10 @@ class Engine:
         """The bound kernels point at one array of row numbers, kept while it is big enough."""
         order = self.gpu.xp.asarray(order, np.int64).ravel()
         if self.source.order is self.source.counter or len(self.source.order) < len(order):
-            self.source = self.source._replace(order=order.copy())
+            self.source = self.source._replace(order=order)
             vars(self).pop("_pass", None)
-        self.source.order[: len(order)] = order
+        else:
+            self.source.order[: len(order)] = order
 
     def run_epochs(self, state: State, hyper: Hyperparameters, chunk: EpochChunk) -> EpochResult:
         gpu, xp, spec, job = self.gpu, self.gpu.xp, self.spec, self.job

@@ -14,7 +14,7 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums
 from adaline_xp.data.dataset import InMemory
-from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
+from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job, Unsuitable
 from adaline_xp.kernels.reference import ReferenceKernel
 from adaline_xp.kernels.triton import check, prediction, ranges, set_up, tiles
 from adaline_xp.kernels.triton.compiler import Gpu
@@ -28,8 +28,8 @@ from adaline_xp.rule.update import Hyperparameters, State
 
 #: A read to learn the range of X pays if each element will meet so many slots, and all so many.
 _LEAST_USES, _LEAST_PRODUCTS = 64, 1 << 31
-#: The kernels that have agreed with the plain rule in this process.
-_checked: set[tuple[Any, ...]] = set()
+#: The kernels that have agreed with the plain rule in this process, or do not suit their device.
+_suitable: dict[tuple[Any, ...], bool] = {}
 #: What a fit's set-up has found already, so that its kernel need not read X again.
 _columns: weakref.WeakKeyDictionary[InMemory, ColumnStatistics] = weakref.WeakKeyDictionary()
 #: The latest small models that have predicted, so that the next call is one launch.
@@ -52,9 +52,14 @@ def _once(
     gpu: Gpu, spec: Spec, test: Callable[..., None], *given: Any, key: Hashable = None
 ) -> None:
     """`key` stands for what is `given`, if that tells kernels apart too finely."""
-    if (known := (gpu, spec, test, key or given)) not in _checked:
-        test(gpu, spec, *given)
-        _checked.add(known)
+    if (known := (gpu, spec, test, key or given)) not in _suitable:
+        try:
+            test(gpu, spec, *given)
+            _suitable[known] = True
+        except Unsuitable:
+            _suitable[known] = False
+    if not _suitable[known]:
+        raise Unsuitable
 
 
 def _whole(data: InMemory, centre: Host | None = None) -> tuple[Gpu, Spec, Source]:

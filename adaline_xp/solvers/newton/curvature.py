@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from adaline_xp._types import Array, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
+from adaline_xp.data.libraries import to_host
 from adaline_xp.rule import sampling
 from adaline_xp.solvers.newton.sample import Local
 
@@ -85,34 +87,67 @@ def whole(local: Local, l2: Array) -> Curvature:
     return Curvature(lambda G: xp.reshape(inverse @ xp.reshape(G, (-1,)), shape), determined)
 
 
-def inverse_root(xp: Namespace, H: Array) -> Array:
-    """The inverse of each matrix's Cholesky factor, by halves: nearly all of it is products."""
+def _by_halves(xp: Namespace, H: Array) -> Array:
     half = H.shape[-1] // 2
     if half < 32:
         return xp.linalg.inv(xp.linalg.cholesky(H))
-    first = inverse_root(xp, H[..., :half, :half])
+    first = _by_halves(xp, H[..., :half, :half])
     below = H[..., half:, :half] @ xp.matrix_transpose(first)
-    second = inverse_root(xp, H[..., half:, half:] - below @ xp.matrix_transpose(below))
+    second = _by_halves(xp, H[..., half:, half:] - below @ xp.matrix_transpose(below))
     root = xp.zeros_like(H)
     root[..., :half, :half], root[..., half:, half:] = first, second
     root[..., half:, :half] = -(second @ (below @ first))
     return root
 
 
+def inverse_root(xp: Namespace, H: Array, most: float = math.inf) -> Array | None:
+    """The inverse of each matrix's Cholesky factor, by halves: nearly all of it is products.
+
+    None if a matrix is not positive definite, or an entry of the diagonal would reach `most`.
+    """
+    try:
+        root = _by_halves(xp, H)
+    except np.linalg.LinAlgError:
+        return None
+    diagonal = xp.linalg.diagonal(root)  # CuPy raises nothing, and leaves its failure here.
+    return root if xp.all((diagonal > 0) & (diagonal < most)) else None
+
+
+def inverse_root_with_ridge(xp: Namespace, H: Array) -> Array:
+    """For matrices of unit diagonal that rounding may have left just short of definite.
+
+    A multiple of the identity is added until they are (Nocedal and Wright, Algorithm 3.3).
+    """
+    for ridge in (0.0, 1e-8, 1e-4, 1.0):
+        if (root := inverse_root(xp, H + ridge * identity(xp, H) if ridge else H)) is not None:
+            return root
+    return xp.zeros_like(H) + identity(xp, H)
+
+
+def _class_samples(local: Local, A: Array, n_rows: int) -> Iterator[Array]:
+    """For each output, about `n_rows` of the rows, scaled by the root of their curvature."""
+    xp, weight = local.sample.xp, local.outputs.variances().T
+    if n_rows >= A.shape[0]:
+        roots = xp.astype(xp.sqrt(weight), A.dtype)
+        yield from (A * roots[output, :][:, None] for output in range(weight.shape[0]))
+        return
+    importance = weight * xp.vecdot(A, A)
+    chance = sampling.inclusion(xp, importance, sampling.rate_for(xp, [importance], n_rows))
+    drawn = sampling.is_drawn(xp, chance)
+    outputs, rows = xp.nonzero(drawn)
+    roots = xp.take(xp.reshape(weight / chance, (-1,)), outputs * A.shape[0] + rows)
+    roots, counts = xp.astype(xp.sqrt(roots), A.dtype), to_host(xp.count_nonzero(drawn, axis=1))
+    for start, stop in itertools.pairwise([0, *counts.cumsum().tolist()]):
+        yield xp.take(A, rows[start:stop], axis=0) * roots[start:stop][:, None]
+
+
 def _class_hessians(local: Local, l2: Array, n_rows: int, dtype: object) -> tuple[Array, Array]:
     """Each output's block, from about `n_rows` rows of its own, scaled as in `hessian_among`."""
-    xp, variances = local.sample.xp, local.outputs.variances()
+    xp = local.sample.xp
     A = xp.astype(local.sample.dense, dtype, copy=False)
-    width, m = A.shape[1], variances.shape[1]
-    norms = xp.vecdot(A, A) if n_rows < A.shape[0] else None
+    width, m = A.shape[1], local.outputs.diagonal.shape[1]
     H = xp.empty((m, width, width), dtype=dtype, device=A.device)
-    for output in range(m):
-        rows, weight = A, variances[:, output]
-        if norms is not None:
-            chance = sampling.inclusion(xp, weight * norms, n_rows)
-            kept = sampling.drawn(xp, chance)
-            rows, weight = xp.take(A, kept, axis=0), xp.take(weight, kept) / xp.take(chance, kept)
-        B = rows * xp.astype(xp.sqrt(weight), dtype)[:, None]
+    for output, B in enumerate(_class_samples(local, A, n_rows)):
         H[output, ...] = B.T @ B
     diagonal = xp.linalg.diagonal(H)
     added = l2[:, 0] + (RIDGE * width**0.5 if dtype == xp.float64 else 1e-5) * diagonal + TINY
@@ -123,24 +158,13 @@ def _class_hessians(local: Local, l2: Array, n_rows: int, dtype: object) -> tupl
     return xp.where(identity(xp, H) > 0, 1.0, H), factors
 
 
-def _float32_roots(local: Local, l2: Array, n_rows: int) -> tuple[Array, Array] | None:
-    xp = local.sample.xp
-    H, factors = _class_hessians(local, l2, n_rows, xp.float32)
-    with contextlib.suppress(np.linalg.LinAlgError):  # CuPy gives NaN instead.
-        roots = inverse_root(xp, H)
-        if xp.max(xp.linalg.diagonal(roots)) < _MOST_FLOAT32_INVERSE**0.5:
-            return roots, factors
-    return None
-
-
 def blocks(local: Local, l2: Array, n_rows: int) -> Curvature:
     """A block for each output, which leaves out only how the outputs of a softmax compete."""
     xp = local.sample.xp
-    if found := _float32_roots(local, l2, n_rows):
-        roots, factors = found
-    else:
+    H, factors = _class_hessians(local, l2, n_rows, xp.float32)
+    if (roots := inverse_root(xp, H, _MOST_FLOAT32_INVERSE**0.5)) is None:
         H, factors = _class_hessians(local, l2, n_rows, xp.float64)
-        roots = xp.linalg.inv(xp.linalg.cholesky(H))
+        roots = inverse_root_with_ridge(xp, H)
     m, width = factors.shape
 
     def apply(G: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from adaline_xp._types import Array, Host, Namespace
+from adaline_xp.data.blocks import spans
 from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.data.dense import DenseDataset
 from adaline_xp.data.libraries import is_sparse, to_host
@@ -66,16 +67,25 @@ def _draw(
         found = _of_scores(
             part, algorithm, importance.W, _total_curvature, hessian=importance.hessian
         )
-        values = values * (found + (1e-3 * xp.mean(found) + 1e-30))
+        found = found + (1e-3 * xp.mean(found) + 1e-30)
+        values = values * found
     if importance.directions is not None:
         found = _of_scores(part, algorithm, importance.directions, _squared_norm)
         if (weight := part.arrays.weight) is not None:
             found = found * (weight if algebra is part.device else to_host(weight))
-        values = values + found * (xp.sum(values) / (xp.sum(found) + 1e-30))
-    chance = sampling.inclusion(xp, values, math.ceil(share * n_rows))
-    kept = sampling.drawn(xp, chance)
+        found = found * (xp.sum(values) / (xp.sum(found) + 1e-30))
+        values = values + found
+    blocks = spans(0, n_rows, algebra.block_elements)
+    rate = sampling.rate_for(xp, [values[at] for at in blocks], math.ceil(share * n_rows))
+
+    def drawn(at: slice) -> Array:
+        chance = sampling.inclusion(xp, values[at], rate)
+        return at.start + xp.nonzero(sampling.is_drawn(xp, chance, at.start))[0]
+
+    kept = xp.concat(list(map(drawn, blocks)))
     X, Y, weight = part.take(kept)
-    return Block(X, Y, (1.0 if weight is None else weight) / xp.take(chance, kept))
+    chance = sampling.inclusion(xp, xp.take(values, kept), rate)
+    return Block(X, Y, (1.0 if weight is None else weight) / chance)
 
 
 def _draw_to_host(

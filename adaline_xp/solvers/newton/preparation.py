@@ -13,6 +13,7 @@ from adaline_xp.data.dataset import Arrays, Dataset, on_host
 from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import Plan
+from adaline_xp.dispatch.loading import for_kernels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
@@ -60,6 +61,10 @@ class Prepared:
             data = data.like(self.factor.data(self.centre))
         #: Whether the rows are a small table, from which the centre has been taken already.
         self.copied = plan.table != "data"
+        if (
+            self.copied and job.algorithm != "plain"
+        ):  # Eager JAX is too slow for a solver's algebra.
+            data = for_kernels(data)
         self.kernel = make_kernel(plan, data, job, None if self.copied else self.centre)
         self.data, shape = self.kernel.data, data.shape
         self.size = Size(

@@ -6,15 +6,13 @@ SciPy has a BLAS of its own, and the threads of the two would spin against each 
 
 from __future__ import annotations
 
-import contextlib
-
 import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import Loss
-from adaline_xp.solvers.newton.curvature import RIDGE, inverse_root
+from adaline_xp.solvers.newton.curvature import RIDGE, inverse_root_with_ridge
 from adaline_xp.solvers.online import window
 from adaline_xp.solvers.online.state import Form
 
@@ -54,8 +52,9 @@ def measure(rows: Block, variances: Host, form: Form, lengths: Host, size: int) 
     A, width = np.column_stack([np.ones(len(X)), X]), 1 + X.shape[1]
     H = np.zeros((len(by_output), width, width))
     for output, weight in enumerate(by_output):
-        chance = sampling.inclusion(np, weight * lengths, size)
-        if len(kept := sampling.drawn(np, chance)):
+        importance = weight * lengths
+        chance = sampling.inclusion(np, importance, sampling.rate_for(np, [importance], size))
+        if len(kept := np.flatnonzero(sampling.is_drawn(np, chance))):
             B = A[kept]
             B *= np.sqrt(weight[kept] / chance[kept])[:, None]
             np.matmul(B.T, B, out=H[output])
@@ -102,11 +101,8 @@ def inverted(H: Host, added: Host, free: Host) -> Host:
         sizes = block.diagonal() + added
         factors = np.where(own & (sizes > 0), sizes**-0.5, 0.0)
         unit = block * factors * factors[:, None]
-        for ridge in (RIDGE, 1e-8, 1.0):  # Rounding may leave equal columns just short of definite.
-            np.fill_diagonal(unit, 1 + ridge)
-            with contextlib.suppress(np.linalg.LinAlgError):
-                root = inverse_root(np, unit)
-                break
+        np.fill_diagonal(unit, 1 + RIDGE)
+        root = inverse_root_with_ridge(np, unit)
         np.matmul(root.T, root, out=out)
         out *= factors
         out *= factors[:, None]
