@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, KernelWarning
 from adaline_xp.datasets import make_multiclass
+from tests import simulated
 from tests.processes import run_python
 from tests.reference import assert_follows_the_rule, assert_same_costs, clouds, lines
 
@@ -243,3 +244,50 @@ def test_each_kernel_on_a_long_fit(cupy, real_gpu, shape):
     assert model.fit(cupy.asarray(X), y).algorithm_ == "fused"
     assert_follows_the_rule(model, X, y)
     assert_allclose(model.predict_proba(cupy.asarray(X)).get(), model.predict_proba(X), rtol=1e-4)
+
+
+def test_an_unsuitable_kernel_is_tried_once(cupy, monkeypatch):
+    from adaline_xp.kernels.protocol import Unsuitable
+    from adaline_xp.kernels.triton import check, fused
+
+    def unsuitable(*_):
+        tries.append(1)
+        raise Unsuitable
+
+    (X, y), tries = clouds(500, 20, 3), []
+    monkeypatch.setattr(fused, "_suitable", {})
+    monkeypatch.setattr(fused, "_predictors", type(fused._predictors)())
+    monkeypatch.setattr(check, "prediction", unsuitable)
+    model = AdalineClassifier().fit(X, y)
+    for _ in range(3):
+        assert_array_equal(model.predict(cupy.asarray(X)).get(), model.predict(X))
+    assert tries == [1]
+
+
+@pytest.mark.parametrize("options", [{}, {"eta": 1e-6, "n_iter": 3}], ids=str)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_card_without_tensor_cores_takes_the_plain_rule(cupy, monkeypatch, lazy, options):
+    from adaline_xp.kernels.triton import fused
+
+    if not simulated.is_installed():
+        pytest.skip("only the simulated CuPy can pass for another card")
+    monkeypatch.setattr(cupy.cuda.Device, "compute_capability", "75")
+    monkeypatch.setattr(fused, "gpu_of", lambda _: pytest.fail("Triton was tried"))
+    X, y = make_multiclass(30_000, 40, 3)
+    held = pytest.importorskip("dask.array").from_array(X, (15_000, -1)) if lazy else X
+    model = AdalineClassifier(backend="cupy", **options).fit(held, y)
+    assert model.backend_ == "cupy"
+    assert_allclose(model.cost_[-1], AdalineClassifier(**options).fit(X, y).cost_[-1], rtol=2e-3)
+
+
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_matrix_that_is_not_definite_has_no_root_on_any_library(library, size):
+    from array_api_compat import array_namespace
+
+    from adaline_xp.solvers.newton.curvature import inverse_root
+
+    H = np.eye(size)
+    H[-1, 0] = H[0, -1] = 2
+    if library.name == "jax":
+        pytest.skip("JAX's curvature is factored by NumPy or CuPy")
+    assert inverse_root(array_namespace(library.put(H)), library.put(H)) is None

@@ -24,6 +24,17 @@ from adaline_xp.errors import BackendError
 from adaline_xp.rule.gradient import Coding
 
 
+def fetch(*arrays: Array) -> tuple[Host, ...]:
+    """The arrays on the host, by one copy: each copy makes the host wait for the device."""
+    parts = [cupy.asarray(array) for array in arrays]
+    joined = cupy.concatenate([cupy.ascontiguousarray(a).ravel().view(np.uint8) for a in parts])
+    pieces = np.split(joined.get(), np.cumsum([part.nbytes for part in parts[:-1]], dtype=int))
+    return tuple(
+        piece.copy().view(part.dtype).reshape(part.shape)
+        for piece, part in zip(pieces, parts, strict=True)
+    )
+
+
 def free_bytes() -> int:
     """What CuPy can still allocate on the current device."""
     pool = cupy.get_default_memory_pool()
@@ -69,6 +80,9 @@ class CudaDevice(Device):
 
     def get(self, array: Array) -> Host:
         return cupy.asnumpy(array)  # type: ignore[no-any-return]
+
+    def get_all(self, *arrays: Array) -> tuple[Host, ...]:
+        return fetch(*arrays)
 
     def select(self, array: Array, at: slice | Array) -> Array:
         return array[at]

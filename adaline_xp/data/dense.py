@@ -74,7 +74,7 @@ class DenseDataset:
             at = slice(at.start * stride, min(at.stop * stride, n_rows), stride)
             return tuple(function(device.xp, self.read(at), *placed, **options))
 
-        return tuple(map(device.get, device.sum_blocks(part, spans(0, -(-n_rows // stride), size))))
+        return device.get_all(*device.sum_blocks(part, spans(0, -(-n_rows // stride), size)))
 
     def _adapted(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], int]:
         """A statistic as it applies to these rows, and the size of its blocks."""

@@ -50,6 +50,10 @@ class Device:
     def get(self, array: Array) -> Host:
         return to_host(array)
 
+    def get_all(self, *arrays: Array) -> tuple[Host, ...]:
+        """With one wait for the device."""
+        return tuple(map(self.get, arrays))
+
     def put_all(self, arrays: Iterable[Any]) -> list[Array]:
         return [None if array is None else self.put(array) for array in arrays]
 

@@ -37,8 +37,9 @@ def column_statistics(gpu: Gpu, spec: Spec, source: Source, shift: Host) -> Colu
     parts = xp.empty((grid[1], len(ColumnStatistics._fields), spec.n))
     arguments = source, xp.asarray(shift, np.float64), parts
     gpu.bind(Call(moments.column_moments, arguments, (spec, tile)), *grid)()
-    sums = ColumnStatistics(*gpu.get(parts.sum(axis=0)))
-    return sums._replace(largest=gpu.get(parts[:, -1].max(axis=0)))
+    totals = parts.sum(axis=0)
+    totals[-1] = parts[:, -1].max(axis=0)
+    return ColumnStatistics(*gpu.get(totals))
 
 
 def deviations(gpu: Gpu, spec: Spec, source: Source, scale: Host) -> tuple[Array, Array]:
