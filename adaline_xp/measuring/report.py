@@ -1,96 +1,176 @@
-"""Measurements as text."""
+"""`adaline-xp report`: checks and compiles on all cores, and then times on one worker."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import contextlib
+import functools
+import math
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from adaline_xp import machine
 from adaline_xp.data.placement import load
-from adaline_xp.machine import versions_line
-from adaline_xp.measuring.throughput import OURS, Timing
+from adaline_xp.data.threads import thread_limit
+from adaline_xp.errors import KernelWarning
+from adaline_xp.measuring import peers
+from adaline_xp.measuring.agreement import checks_for, run_check
+from adaline_xp.measuring.case import OURS, Case, release
+from adaline_xp.measuring.cases import shrunk, sized
+from adaline_xp.measuring.timing import Entry, Row, entries, in_rounds
+from adaline_xp.measuring.workers import Failure, Job, Worker, share
+
+Result = TypeVar("Result")
+#: What a worker takes with its libraries loaded: on the host, and on a GPU.
+_HOST_BYTES, _GPU_BYTES = 3 << 30, 1 << 30
+#: On a GPU: the seconds after which nothing more is compiled ahead, and no further round may end.
+_COMPILE_SECONDS, _GPU_SECONDS = 130, 340
+_QUICK_SECONDS = 55
 
 
-def format_table(lines: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """A table, with text to the left of its columns and numbers to the right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            (cell.ljust if at < text_columns else cell.rjust)(widths[at])
-            for at, cell in enumerate(line)
-        )
-        for line in lines
-    )
+def standard_rows(cases: Sequence[Case], backends: Sequence[str], quick: bool) -> list[Row]:
+    """If some backends are on a GPU, only those are timed."""
+    gpus = [name for name in backends if machine.on_gpu(name)]
+    timed = gpus or backends
+
+    def wanted(entry: Entry) -> bool:
+        if entry.name == peers.TORCH:  # It compiles for longer than a quick report takes.
+            return not quick
+        # JAX on a GPU runs CuPy's kernels, so a few cases show what it adds.
+        repeats = entry.name.startswith(OURS) and entry.backend == "jax" and "cupy" in gpus
+        return entry.case.quick or not repeats
+
+    found = (entries(sized(case, timed[0], quick), timed) for case in cases)
+    return [Row(entry) for own in found for entry in own if wanted(entry)]
 
 
-def bench_table(timings: Sequence[Timing]) -> str:
-    header = [
-        "backend",
-        "code",
-        "ms/epoch",
-        "rows/s",
-        "GB/s",
-        "of ceiling",
-        "error",
-        "transfer s",
-        "compile s",
-    ]
-    lines = [
-        [
-            t.backend,
-            f"{OURS} ({t.algorithm})" if t.name == OURS else t.name,
-            f"{1e3 * t.fit_seconds / t.epochs:.3f}",
-            f"{t.rows_per_second:.3g}",
-            f"{t.gigabytes_per_second:.1f}",
-            f"{t.share_of_ceiling:.0%} {t.ceiling}",
-            f"{'' if t.accurate else 'too large: '}{max(t.gradient_error, t.cost_error):.0e}",
-            f"{t.transfer_seconds:.2f}",
-            f"{t.compile_seconds:.2f}",
+def _probe(backends: Sequence[str]) -> None:
+    for backend in backends:
+        float(load(backend).moved(np.ones(1, np.float32)).sum())
+
+
+def _strictly(task: Callable[[], Result]) -> Result:
+    with warnings.catch_warnings(action="error", category=KernelWarning):
+        return task()
+
+
+def _beside_others(task: Callable[[], Result]) -> Result:
+    """Two threads, so that a check still shares its rows."""
+    try:
+        with threadpool_limits(min(2, thread_limit()), "blas"):
+            return task()
+    finally:
+        release()
+
+
+def _compile(entry: Entry) -> None:
+    """Leave an entry's code in its compiler's cache on disk."""
+    trial = entry.case.trial(entry.backend, entry.name)
+    (trial.warm_up or trial.call)()
+    if entry.name == OURS and entry.case.home == "cupy":  # CuPy compiles the judge's kernels too.
+        trial.judge(trial.call())
+
+
+def _to_compile(rows: Sequence[Row]) -> list[Entry]:
+    """XLA and PyTorch compile for the number of rows. Our own kernels do not."""
+    found = []
+    for case, backend, name in (row.entry for row in rows):
+        if name == peers.TORCH or (backend == "jax" and machine.on_gpu(backend)):
+            found.append(Entry(case, backend, name))
+        elif backend == "cupy" and name in (OURS, peers.eager_name(backend)):
+            found.append(Entry(shrunk(case, 8), backend, name))
+    return found
+
+
+class Report:
+    """`changed` is called whenever a check or a round has ended."""
+
+    def __init__(self, backends: Sequence[str], rows: Sequence[Row], quick: bool) -> None:
+        self.backends, self.rows, self.quick = backends, rows, quick
+        self.gpu = next((name for name in backends if machine.on_gpu(name)), None)
+        self.checks: list[dict[str, Any]] = []
+        self.machine, self.start = machine.describe(backends), time.monotonic()
+        self.complete = False
+
+    def as_json(self) -> dict[str, Any]:
+        return self.machine | {
+            "command": "report --quick" if self.quick else "report",
+            "complete": self.complete,
+            "elapsed_seconds": time.monotonic() - self.start,
+            "checks": self.checks,
+            "results": [row.as_json() for row in self.rows if row.rounds or row.failure],
+        }
+
+    def run(self, timeout: float | None, changed: Callable[[str], None]) -> None:
+        timeout = timeout or (90 if self.gpu else 600)
+        probe = functools.partial(_probe, [name for name in self.backends if name != "numpy"])
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            # A pool of compilers in each worker would only crowd the others.
+            environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+            if self.gpu:
+                environment["JAX_COMPILATION_CACHE_DIR"] = cache
+                environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+            # With this allocator, XLA gives memory back for the other workers.
+            sharing = environment | {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+            self._check_and_compile(functools.partial(Worker, sharing, probe), timeout, changed)
+            with contextlib.closing(Worker(environment, probe)) as worker:
+                self._time(worker, timeout, changed)
+        self.complete = True
+
+    def _check_and_compile(
+        self, new_worker: Callable[[], Worker], timeout: float, changed: Callable[[str], None]
+    ) -> None:
+        lock, deadline = threading.Lock(), self.start + (_COMPILE_SECONDS if self.gpu else math.inf)
+
+        def check(name: str, backend: str, worker: Worker) -> None:
+            task = functools.partial(_beside_others, functools.partial(run_check, name, backend))
+            try:
+                found = worker.run(task, timeout)
+            except Failure as failure:
+                found = {"failure": str(failure)}
+            with lock:
+                if not worker.closed:
+                    self.checks.append({"check": name, "backend": backend} | found)
+                    changed(f"checking {name} on {backend}")
+
+        def compile_ahead(entry: Entry, worker: Worker) -> None:
+            """What fails here fails again when it is timed, and is reported there."""
+            task = functools.partial(_beside_others, functools.partial(_compile, entry))
+            if (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(Failure):
+                    worker.run(task, min(timeout, left))
+
+        checks = [
+            Job(functools.partial(check, name, backend))
+            for backend in self.backends
+            for name in checks_for(backend)
         ]
-        for t in timings
-    ]
-    return format_table([header, *lines], 2)
+        compiles = [
+            Job(functools.partial(compile_ahead, entry), entry.case.footprint)
+            for entry in _to_compile(self.rows)
+        ]
+        n_workers = max(1, min(thread_limit(), machine.memory("numpy") // _HOST_BYTES))
+        memory, each = machine.memory(self.gpu or "numpy"), _GPU_BYTES if self.gpu else _HOST_BYTES
+        n_workers = max(1, min(n_workers, memory // (4 * each))) if self.gpu else n_workers
+        # Memory lets only a few large jobs run at once, so they start first.
+        jobs = sorted(compiles, key=lambda job: job.n_bytes < memory / 32)
+        n_large = sum(job.n_bytes >= memory / 32 for job in jobs)
+        jobs[n_large:n_large] = checks
+        share(jobs, [new_worker() for _ in range(n_workers)], memory - (2 + n_workers) * each)
 
-
-def _by_size(rows: Sequence[Mapping[str, Any]], over: str) -> dict[int, dict[str, float]]:
-    rates: dict[int, dict[str, float]] = {}
-    for row in rows:
-        rates.setdefault(row[over], {})[row["backend"]] = row["rows_per_second"]
-    return rates
-
-
-def scale_table(rows: Sequence[Mapping[str, Any]], over: str) -> str:
-    sizes = _by_size(rows, over)
-    header = [over, *(f"{backend} rows/s" for backend in next(iter(sizes.values())))]
-    return format_table(
-        [
-            header,
-            *(
-                [f"{size:,}", *(f"{rate:.3g}" for rate in rates.values())]
-                for size, rates in sizes.items()
-            ),
-        ],
-        0,
-    )
-
-
-def crossover(rows: Sequence[Mapping[str, Any]], over: str, gpus: Sequence[str]) -> str:
-    """Says from which size on the best GPU backend beats the best CPU one."""
-    sizes = _by_size(rows, over)
-    losses = [
-        size for size, rates in sizes.items() if max(rates, key=rates.__getitem__) not in gpus
-    ]
-    if not gpus or set(gpus) == {row["backend"] for row in rows}:
-        return (
-            f"No {'CPU' if gpus else 'GPU'} backend was measured, so there is no crossover to name."
-        )
-    wins = [size for size in sizes if size > max(losses, default=0)]
-    if not wins:
-        return f"The CPU still wins at {max(sizes):,} {over}."
-    ending = "." if losses else ", the smallest size measured."
-    return f"The GPU wins from {min(wins):,} {over} on{ending}"
-
-
-def hardware_lines(backends: Sequence[str]) -> str:
-    return "\n".join(
-        [*(f"{name}: {load(name).devices()[0]}" for name in backends), versions_line()]
-    )
+    def _time(self, worker: Worker, timeout: float, changed: Callable[[str], None]) -> None:
+        budget = _QUICK_SECONDS if self.quick else _GPU_SECONDS if self.gpu else math.inf
+        for row in in_rounds(
+            self.rows,
+            3 if self.quick else 5,
+            lambda task: worker.run(functools.partial(_strictly, task), timeout),
+            drops_peers=True,
+            deadline=self.start + budget,
+        ):
+            changed(f"timing {row.entry.case.name}, round {max(1, len(row.rounds))}")
