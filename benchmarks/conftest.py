@@ -9,10 +9,10 @@ import warnings
 import pytest
 
 from adaline_xp.data.placement import BACKENDS
-from adaline_xp.machine import find_backends
-from adaline_xp.measuring import report
+from adaline_xp.machine import describe, find_backends
+from adaline_xp.measuring import text
+from adaline_xp.measuring.case import OURS
 from adaline_xp.measuring.ceilings import seconds
-from adaline_xp.measuring.throughput import OURS
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 #: For each case and contestant: seconds, whether it is accurate enough to count, and a remark.
@@ -47,28 +47,52 @@ class Race:
     def __init__(self, benchmark):
         self.benchmark = benchmark
 
-    def median(self, call, rounds, iterations=1):
+    def median(self, call, rounds, iterations=1, units=1):
+        """For one of the `units` in a call: here, and in pytest-benchmark's table and JSON."""
         self.benchmark.pedantic(call, rounds=rounds, iterations=iterations)
-        return self.benchmark.stats.stats.median
+        stats = self.benchmark.stats.stats
+        stats.data[:] = [time / units for time in stats.data]
+        return stats.median
 
     def time_of(self, case, who):
         return RESULTS.get(case, {}).get(who, [1.0])[0]
 
     def record(self, case, who, time, fair=True, remark=""):
-        self.benchmark.group = case
-        self.benchmark.extra_info.update(fair=fair, remark=remark)
+        """For the summary. A test's first record labels its line in pytest-benchmark's output."""
+        if not self.benchmark.extra_info:
+            self.benchmark.group = case
+            self.benchmark.extra_info.update(contestant=who, fair=fair, remark=remark)
+            if self.benchmark.stats:
+                self.benchmark.stats.group = case
         RESULTS.setdefault(case, {})[who] = time, fair, remark
 
-    def __call__(self, case, who, call, remark=lambda result: ""):
-        """Time a call that waits for its device, after a warm-up. Gives its result."""
-        self.benchmark.group, results = case, []
+    def timed(self, call, units=1):
+        """The median time of a call that waits for its device, after a warm-up, and its result."""
+        results = []
         once = seconds(lambda: results.append(call()))
         once = once if once > 2 else seconds(call)
-        time = self.median(
-            call, 1 if once > 5 else 3 if once > 0.3 else 7, math.ceil(_ROUND_SECONDS / once)
+        rounds = 1 if once > 5 else 3 if once > 0.3 else 7
+        return self.median(call, rounds, math.ceil(_ROUND_SECONDS / once), units), results[0]
+
+    def __call__(self, case, who, call, remark=lambda result: ""):
+        time, result = self.timed(call)
+        self.record(case, who, time, remark=remark(result))
+        return result
+
+    def entry(self, entry):
+        """A contestant in one of the command's cases."""
+        case, backend, name = entry
+        trial = case.trial(backend, name)
+        time, result = self.timed(trial.call, case.units(name))
+        verdict = trial.judge(result)
+        self.record(
+            f"{case.name}: {case.shape}, one {case.unit}",
+            f"{name} on {backend}",
+            time,
+            verdict.accurate,
+            "" if verdict.error is None else f"error {verdict.error:.0e}",
         )
-        self.record(case, who, time, remark=remark(results[0]))
-        return results[0]
+        assert verdict.accurate or name != OURS
 
 
 @pytest.fixture
@@ -85,5 +109,5 @@ def pytest_terminal_summary(terminalreporter):
         for who, (time, fair, remark) in sorted(entries.items(), key=lambda entry: entry[1][0]):
             ratio = "" if time == ours else f"{time / ours:.2f}×" if fair else "(less accurate)"
             lines.append([case, who, remark, f"{time * 1e3:.4g}", ratio])
-    terminalreporter.write_line(report.format_table(lines, 3))
-    terminalreporter.write_line(report.hardware_lines(list(find_backends()[0])))
+    terminalreporter.write_line(text.format_table(lines, 3))
+    terminalreporter.write_line("\n".join(text.about(describe(find_backends()[0]))))

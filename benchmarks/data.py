@@ -11,7 +11,6 @@ from sklearn import datasets
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
 
-from adaline_xp.data.libraries import library_of
 from adaline_xp.data.placement import load
 from adaline_xp.datasets import make_multiclass
 
@@ -24,13 +23,6 @@ multiclass = functools.lru_cache(1)(make_multiclass)
 
 def on(backend, *arrays):
     return [load(backend).moved(array) for array in arrays]
-
-
-def waited(array):
-    """The array, once its device has finished it."""
-    if library_of(array) == "cupy":
-        array.device.synchronize()
-    return array.block_until_ready() if library_of(array) == "jax" else array
 
 
 @functools.lru_cache(1)

@@ -8,9 +8,9 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 from adaline_xp.machine import find_backends
-from adaline_xp.measuring.throughput import OURS
-from benchmarks import data, peers
-from benchmarks.peers import GAP, Task
+from adaline_xp.measuring.case import OURS
+from adaline_xp.measuring.optimum import GAP, Task
+from benchmarks import data
 
 
 def _table(name, standardised, penalty="l2", alpha=None):
@@ -61,8 +61,7 @@ CASES = {
 
 
 def _goal(task, backend="numpy"):
-    best = task.ours(tol=1e-6, backend=backend).fit(task.X, task.y)
-    return task.objective(best.coef_, best.intercept_) * (1 + GAP)
+    return task.optimum(backend=backend) * (1 + GAP)
 
 
 @functools.lru_cache(1)
@@ -89,11 +88,10 @@ def test_on_a_cpu(race, case, who):
         return
     # One thread is the peers' best on a small table. The search ends at three times our time.
     with threadpool_limits(1 if len(task.y) < 2000 else None):
-        call, time, arrived = peers.scikit_learn(
-            task, who, goal, max(3 * race.time_of(case, OURS), 0.05)
-        )
+        most_seconds = max(3 * race.time_of(case, OURS), 0.05)
+        n_iter, time, arrived = task.fewest_iterations(who, goal, most_seconds)
         if arrived and time < 5:
-            race(case, who, call)
+            race(case, who, lambda: task.scikit_learn(who, n_iter))
         else:
             race.record(case, who, time, remark="" if arrived else "not yet there")
 
@@ -108,4 +106,6 @@ def test_on_a_gpu(race, case, who):
     if who == OURS:
         _ours(race, f"{case} on a GPU", task, goal, "cupy")
     else:
-        race(f"{case} on a GPU", who, peers.torch_lbfgs(task, goal))
+        placed = Task(*data.on("cupy", task.X, task.y), *task[2:])
+        weights = race(f"{case} on a GPU", who, lambda: placed.torch_lbfgs(10, goal))
+        assert task.objective(*weights) <= goal * (1 + GAP / 10)

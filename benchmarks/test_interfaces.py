@@ -14,8 +14,9 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from adaline_xp import AdalineClassifier, functional, sweep
 from adaline_xp.machine import on_gpu
 from adaline_xp.measuring import peers
-from adaline_xp.measuring.throughput import OURS
-from benchmarks.data import multiclass, on, waited
+from adaline_xp.measuring.case import OURS
+from adaline_xp.measuring.data import waited
+from benchmarks.data import multiclass, on
 
 both = pytest.mark.parametrize("who", [OURS, "scikit-learn"])
 

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from adaline_xp import AdalineClassifier
-from adaline_xp.measuring.throughput import OURS
+from adaline_xp.measuring.case import OURS
 from benchmarks.data import TABLES, learning_set
 
 NAMES = [*TABLES, "5,000 images", "fashion", "embeddings", "tf-idf"]

@@ -8,8 +8,9 @@ from sklearn.linear_model import SGDClassifier
 
 from adaline_xp import AdalineClassifier
 from adaline_xp.machine import find_backends
-from adaline_xp.measuring.throughput import OURS
-from benchmarks.data import multiclass, waited
+from adaline_xp.measuring.case import OURS
+from adaline_xp.measuring.data import waited
+from benchmarks.data import multiclass
 
 
 @pytest.fixture

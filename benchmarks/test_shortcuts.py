@@ -8,8 +8,11 @@ from sklearn.linear_model import LinearRegression, Ridge, SGDClassifier, SGDRegr
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter
 from adaline_xp.inputs.arrays import exact_arithmetic
 from adaline_xp.measuring import peers
-from adaline_xp.measuring.throughput import OURS
-from benchmarks.data import multiclass, on, regression, waited
+from adaline_xp.measuring.case import OURS
+from adaline_xp.measuring.data import Shape
+from adaline_xp.measuring.epochs import Epochs
+from adaline_xp.measuring.timing import Entry
+from benchmarks.data import multiclass, on, regression
 
 SGD = {"penalty": None, "learning_rate": "constant", "eta0": 1e-4, "tol": None, "max_iter": 2}
 
@@ -32,7 +35,7 @@ def test_linear_epochs(race, backend, shape, n_iter, who):
     race.record(
         case,
         who,
-        race.median(lambda: model.fit(X, Y), 3) * n_iter / ran,
+        race.median(lambda: model.fit(X, Y), 3, units=ran / n_iter),
         remark=f"{model.algorithm_}, {ran} epochs run",
     )
 
@@ -106,7 +109,7 @@ def test_seven_points(race, backend):
 def test_iris(race, backend, who):
     X, y = load_iris(return_X_y=True)
     X, y, start = on(backend, X[:, 2:].copy(), y, np.zeros((3, 3)))
-    name, peer = next(iter(peers.peers_for(X).items()))
+    name, peer = next(iter(peers.peers_for(backend, "float64").items()))
     if who == OURS:
         race(
             "Iris, 2,500 epochs",
@@ -116,48 +119,14 @@ def test_iris(race, backend, who):
         return
     with exact_arithmetic():
         fit = peer(X, y, start)
-        race("Iris, 2,500 epochs", name, lambda: fit(0.01, 2500))
-
-
-def _scan_over_batches(X, Y, W, b):
-    import jax
-
-    from adaline_xp.data.xla_programs import full_precision
-
-    def body(weights, batch):
-        W, b, cost = peers.step(jax.numpy, *batch, *weights, 1e-4)
-        return (W, b), cost
-
-    with jax.default_matmul_precision(full_precision(jax.default_backend() == "cpu")):
-        return jax.lax.scan(
-            lambda weights, _: jax.lax.scan(body, weights, (X, Y)), (W, b), length=5
-        )[0][0]
+        race("Iris, 2,500 epochs", name, lambda: fit(np.full(2500, 0.01)))
 
 
 @pytest.mark.parametrize("who", [OURS, "peer"])
 @pytest.mark.parametrize("size", [32, 256, 1024, 4096])
 def test_batches(race, backend, size, who):
-    (X, y), case = multiclass(1 << 17, 256, 10), f"5 epochs in batches of {size}, 131,072 × 256"
-    if who == OURS:
-        X, y = on(backend, X, y)
-        model = AdalineClassifier(eta=1e-4, n_iter=5, batch_size=size, shuffle=False)
-        race(case, f"{OURS} on {backend}", lambda: model.fit(X, y))
-        return
-    start = np.zeros((10, 256), "float32"), np.zeros(10, "float32")
-    data = on(
-        backend,
-        X.reshape(-1, size, 256),
-        np.eye(10, dtype="float32")[y].reshape(-1, size, 10),
-        *start,
-    )
-
-    def loop(X, Y, W, b):
-        for batch in list(zip(X, Y, strict=True)) * 5:
-            W, b, _ = peers.step(np, *batch, W, b, 1e-4)
-        return W
-
-    fit = __import__("jax").jit(_scan_over_batches) if backend == "jax" else loop
-    race(case, next(iter(peers.peers_for(data[0]))), lambda: waited(fit(*data)))
+    case = Epochs(f"batches of {size}", Shape(1 << 17, 256, 10), epochs=5, batch_size=size)
+    race.entry(Entry(case, backend, case.names(backend)[who != OURS]))
 
 
 @pytest.mark.parametrize("who", [OURS, "padasip"])

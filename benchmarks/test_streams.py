@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import SGDClassifier
 
 from adaline_xp import AdalineClassifier
-from adaline_xp.measuring.throughput import OURS
+from adaline_xp.measuring.case import OURS
 from benchmarks.data import learning_set, multiclass
 
 FIT, THEIRS = "one fit on all rows", "SGDClassifier"

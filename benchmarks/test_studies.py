@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import StratifiedKFold
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
+from adaline_xp.measuring.case import OURS
 from adaline_xp.measuring.ceilings import seconds
-from adaline_xp.measuring.throughput import OURS
+from adaline_xp.measuring.optimum import GAP, Task
 from benchmarks import data
-from benchmarks.peers import GAP, Task
 
 N_FOLDS = 5
 #: Each case's data and strengths. The best strength lies inside the range.

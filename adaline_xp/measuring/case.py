@@ -7,6 +7,7 @@ import functools
 import gc
 import math
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +16,6 @@ import numpy as np
 
 from adaline_xp._types import Array
 from adaline_xp.data.placement import load
-from adaline_xp.measuring.ceilings import seconds
 from adaline_xp.measuring.data import Shape, clouds, waited
 
 OURS = "adaline_xp"
@@ -113,8 +113,9 @@ def _made(case: Case) -> tuple[Array, Array]:
 
 @functools.lru_cache(1)
 def _placed(case: Case, backend: str) -> tuple[tuple[Array, Array], float]:
-    made, move, placed = _made(case), load(backend).moved, []
+    made, move = _made(case), load(backend).moved
     _placed.cache_clear()  # Another backend's copy must go before this one is made.
     waited(move(np.zeros(1)))  # Starts the device.
-    time = seconds(lambda: placed.extend(waited(move(part)) for part in made))
-    return (placed[0], placed[1]), time
+    start = time.perf_counter()
+    X, y = (waited(move(part)) for part in made)
+    return (X, y), time.perf_counter() - start

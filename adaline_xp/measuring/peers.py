@@ -116,8 +116,9 @@ def _jitted_scan(precision: str, size: int | None) -> Any:
             eta, order = given
 
             def update(weights: Any, rows: Any) -> Any:
+                W, b = weights
                 features, labels = rows if order is None else (X[rows[0]], y[rows[0]])
-                W, b, cost = step(jnp, features, one_hot(jnp, labels, start), *weights, eta)
+                W, b, cost = step(jnp, features, one_hot(jnp, labels, start), W, b, eta)
                 return (W, b), cost
 
             rows = (X, y) if order is None else (order,)

@@ -27,6 +27,8 @@ from adaline_xp.measuring.timing import Entry, Row, entries, in_rounds
 from adaline_xp.measuring.workers import Failure, Job, Worker, share
 
 Result = TypeVar("Result")
+#: It is told what has ended: a check, or a round of a row.
+Changed = Callable[[str], object]
 #: What a worker takes with its libraries loaded: on the host, and on a GPU.
 _HOST_BYTES, _GPU_BYTES = 3 << 30, 1 << 30
 #: On a GPU: the seconds after which nothing more is compiled ahead, and no further round may end.
@@ -89,8 +91,6 @@ def _to_compile(rows: Sequence[Row]) -> list[Entry]:
 
 
 class Report:
-    """`changed` is called whenever a check or a round has ended."""
-
     def __init__(self, backends: Sequence[str], rows: Sequence[Row], quick: bool) -> None:
         self.backends, self.rows, self.quick = backends, rows, quick
         self.gpu = next((name for name in backends if machine.on_gpu(name)), None)
@@ -107,7 +107,7 @@ class Report:
             "results": [row.as_json() for row in self.rows if row.rounds or row.failure],
         }
 
-    def run(self, timeout: float | None, changed: Callable[[str], None]) -> None:
+    def run(self, timeout: float | None, changed: Changed) -> None:
         timeout = timeout or (90 if self.gpu else 600)
         probe = functools.partial(_probe, [name for name in self.backends if name != "numpy"])
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
@@ -124,7 +124,7 @@ class Report:
         self.complete = True
 
     def _check_and_compile(
-        self, new_worker: Callable[[], Worker], timeout: float, changed: Callable[[str], None]
+        self, new_worker: Callable[[], Worker], timeout: float, changed: Changed
     ) -> None:
         lock, deadline = threading.Lock(), self.start + (_COMPILE_SECONDS if self.gpu else math.inf)
 
@@ -164,7 +164,7 @@ class Report:
         jobs[n_large:n_large] = checks
         share(jobs, [new_worker() for _ in range(n_workers)], memory - (2 + n_workers) * each)
 
-    def _time(self, worker: Worker, timeout: float, changed: Callable[[str], None]) -> None:
+    def _time(self, worker: Worker, timeout: float, changed: Changed) -> None:
         budget = _QUICK_SECONDS if self.quick else _GPU_SECONDS if self.gpu else math.inf
         for row in in_rounds(
             self.rows,
