@@ -3,14 +3,16 @@ import json
 import pytest
 
 from adaline_xp.command import main
-from adaline_xp.measuring import ceilings, peers, report, throughput
+from adaline_xp.measuring import peers, text, timing
 from tests.libraries import why_missing
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(throughput, "ceilings", lambda *_: ceilings.Ceilings(1e10, 1e11))
+    monkeypatch.setattr(timing, "floor", lambda *_: (1e-6, "memory"))
+    monkeypatch.setattr(timing, "control", lambda _: dict)
+    monkeypatch.setattr(timing, "_MOST_SAMPLES", 1)
     monkeypatch.setattr(peers, "torch_compile", peers.eager)
 
 
@@ -30,6 +32,29 @@ def test_bench(backend, tmp_path, capsys):
         assert row["accurate"] or "," in row["name"]
         assert row["rows_per_second"] == pytest.approx(3000 * 4 / row["fit_seconds"])
         assert row["costs"] == pytest.approx(saved["results"][0]["costs"], rel=1e-2)
+        assert len(row["samples"]) == 3
+        assert row["range"][0] <= row["fit_seconds"] / 4 <= row["range"][1]
+    assert saved["versions"]["adaline_xp"] in shown and saved["date"][:10] in shown
+    main(["compare", "out.json", "out.json"])
+    assert f"0 of {len(saved['results'])} rows differ" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "peer"),
+    [
+        ("--solver auto --backend numpy", "scikit-learn newton-cg"),
+        ("--solver auto --batch-size 100 --epochs 2 --backend numpy", "scikit-learn lbfgs"),
+        ("--batch-size 128 --epochs 2 --backend jax", "JAX scan"),
+    ],
+)
+def test_bench_times_the_default_solver_and_batches(options, peer, tmp_path):
+    if "jax" in options:
+        pytest.importorskip("jax")
+    main(f"bench --rows 300 --features 5 --classes 2 --peers --json out.json {options}".split())
+    rows = {row["name"]: row for row in json.loads((tmp_path / "out.json").read_text())["results"]}
+    assert rows["adaline_xp"]["accurate"] and rows[peer]["accurate"]
+    assert rows["adaline_xp"]["unit"] == ("call" if "auto" in options else "epoch")
+    assert "--epochs" not in options or rows["adaline_xp"]["epochs"] == 2
 
 
 def test_scale_writes_its_table_and_plot(tmp_path, capsys):
@@ -70,7 +95,7 @@ def test_the_crossover(gpu, verdict):
         for at in range(3)
         for name in rates
     ]
-    assert verdict in report.crossover(rows, "rows", ["cupy"])
+    assert verdict in text.crossover(rows, "rows", ["cupy"])
 
 
 def test_info_says_why_a_backend_is_missing(capsys):
@@ -85,6 +110,11 @@ def test_info_says_why_a_backend_is_missing(capsys):
     [
         ("bench --rows 0", "positive whole number"),
         ("bench --json no/folder.json", "cannot be written"),
+        ("bench --classes 1", "two classes or more"),
+        ("bench --solver auto --epochs 3", "--epochs needs --batch-size"),
+        ("report --json a --markdown a", "a file of its own"),
+        ("report --case none", "predict one row"),
+        ("compare none.json none.json", "No such file"),
         ("bench --rows 1e13 --backend numpy", "Unable to allocate"),
     ],
 )

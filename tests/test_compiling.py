@@ -1,6 +1,7 @@
 """The GPU kernels without a GPU, compiled for real chips."""
 
 import dataclasses
+import inspect
 import re
 
 import numpy as np
@@ -21,6 +22,15 @@ from adaline_xp.kernels.triton.spec import Spec, source_of
 
 #: The most shared memory that a program may ask for, from CUDA's programming guide.
 SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 90: 227 << 10, 100: 227 << 10}
+
+
+@pytest.fixture(autouse=True)
+def _bare_launchers(monkeypatch):
+    """The simulated CuPy follows each launcher with its results, for which a chip has no arrays."""
+    for owner in (Engine, set_up, prediction.Predictor):
+        for name, function in inspect.getmembers(owner, inspect.isfunction):
+            if launcher := inspect.getclosurevars(function).nonlocals.get("launcher"):
+                monkeypatch.setattr(owner, name, launcher)
 
 
 class Chip:

@@ -357,6 +357,8 @@ def _interpreter():
 def launching(cupy, _interpreter):
     if not simulated.is_installed():
         return launched
+    if triton.__version__.startswith("3.6."):
+        pytest.skip("Triton 3.6's interpreter takes int() of an array, which NumPy 2.4 refuses")
     return lambda *call: _interpreter.submit(launched, *call).result(timeout=400)
 
 

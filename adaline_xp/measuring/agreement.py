@@ -12,6 +12,7 @@ from adaline_xp.data.libraries import to_host
 from adaline_xp.data.placement import load
 from adaline_xp.errors import KernelWarning
 from adaline_xp.estimators.classifier import AdalineClassifier
+from adaline_xp.machine import find_backends, on_gpu
 from adaline_xp.measuring.case import relative_error
 from adaline_xp.measuring.data import Shape, clouds, sparse_rows
 from adaline_xp.measuring.epochs import COST_BOUNDS, cost_error
@@ -47,7 +48,7 @@ CHECKS = {
     "many outputs": Check(Shape(3001, 160, 100)),
     "many outputs, float64": Check(Shape(3001, 160, 100, "float64")),
     "a million weights": Check(Shape(1201, 1100, 1000), {"activation": "softmax", "n_iter": 2}),
-    "split rows": Check(Shape(101, 40_000, 2)),
+    "split rows": Check(Shape(101, 17_000, 2)),
     "shuffled batches": Check(_TEN, {"batch_size": 128}),
     "factor": Check(Shape(20_001, 60, 3), _LINEAR | {"n_iter": 30}),
     "prediction": Check(_TEN, predicts=True),
@@ -60,7 +61,8 @@ def checks_for(backend: str) -> list[str]:
 
 
 def _has_kernels(backend: str, layout: str) -> bool:
-    if backend == "cupy":
+    """JAX on a GPU borrows CuPy's."""
+    if on_gpu(backend) and (backend == "cupy" or "cupy" in find_backends()[0]):
         return layout != "CSR" and int(load("cupy").cupy.cuda.Device().compute_capability) >= 80
     return backend == "numpy"
 

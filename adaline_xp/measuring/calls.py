@@ -29,6 +29,8 @@ from adaline_xp.measuring.optimum import GAP, Task, Weights, weights_of
 _TORCH_PRECISIONS = {"PyTorch L-BFGS": "highest", "PyTorch L-BFGS, TF32": "high"}
 #: With more weights, one Hessian of newton-cholesky takes longer than another solver's whole fit.
 _MOST_HESSIAN = 1500
+#: Iterations. Rounding may keep it from the goal, and it should then end before its time limit.
+_MOST_LBFGS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +70,14 @@ class DefaultFit(Case):
 
         if name == OURS:
             batches = (
-                {"batch_size": self.batch_size, "n_iter": self.epochs} if self.batch_size else {}
+                {"batch_size": self.batch_size, "n_iter": self.epochs, "tol": None}
+                if self.batch_size
+                else {}
             )
             return Trial(lambda: task.ours(**batches).fit(task.X, task.y), judge_ours)
         if name in _TORCH_PRECISIONS:
             given = self.shape.classes, _optimum(self)[0] * (1 + GAP), _TORCH_PRECISIONS[name]
-            return Trial(lambda: task.torch_lbfgs(*given), judge)
+            return Trial(lambda: task.torch_lbfgs(*given, _MOST_LBFGS), judge)
         solver = name.split()[-1]
         n_iter = _fewest_iterations(self, solver)
         # The search has warmed it up.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import gc
 import math
@@ -98,10 +99,11 @@ def release() -> None:
     _placed.cache_clear()
     _made.cache_clear()
     gc.collect()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-    if cupy := sys.modules.get("cupy"):
-        cupy.get_default_memory_pool().free_all_blocks()
+    with contextlib.suppress(RuntimeError):  # CuPy may have been imported, and found no GPU.
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+        if cupy := sys.modules.get("cupy"):
+            cupy.get_default_memory_pool().free_all_blocks()
 
 
 @functools.lru_cache(1)

@@ -16,6 +16,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.libraries import is_sparse, library_of
 from adaline_xp.data.placement import load
+from adaline_xp.data.threads import in_parallel
 
 _BLOCK_ELEMENTS = 1 << 22
 
@@ -78,11 +79,15 @@ def clouds(shape: Shape, backend: str = "numpy", correlated: bool = False) -> tu
     )
     centres, noise, signs, mixing = (move(table.astype(shape.working_dtype)) for table in tables)
     y = move(_labels(shape, random))
-    for number, at in enumerate(blocks):
+
+    def fill(number: int) -> None:
+        at = blocks[number]
         block = centres[y[at]]
         block += noise[: len(block)] * signs[number]
         block = block @ mixing if correlated else block
         X[at] = abs(block) if shape.dtype == "uint8" else block
+
+    list((in_parallel if backend == "numpy" else map)(fill, range(len(blocks))))
     return X, y
 
 

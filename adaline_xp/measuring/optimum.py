@@ -101,7 +101,13 @@ class Task(NamedTuple):
                 return min(n_iter, ran), time, arrived
             n_iter += 1 + n_iter // 5
 
-    def torch_lbfgs(self, n_classes: int, goal: float, precision: str = "highest") -> Weights:
+    def torch_lbfgs(
+        self,
+        n_classes: int,
+        goal: float,
+        precision: str = "highest",
+        n_iter: int = _MOST_ITERATIONS,
+    ) -> Weights:
         """PyTorch's L-BFGS on X's device, until it reaches `goal`. The precision "high" is TF32."""
         import torch
         from torch.nn import functional
@@ -111,7 +117,7 @@ class Task(NamedTuple):
         W = X.new_zeros((n_outputs, X.shape[1]), requires_grad=True)
         b = X.new_zeros(n_outputs, requires_grad=True)
         optimiser = torch.optim.LBFGS(
-            [W, b], max_iter=_MOST_ITERATIONS, tolerance_change=0, line_search_fn="strong_wolfe"
+            [W, b], max_iter=n_iter, tolerance_change=0, line_search_fn="strong_wolfe"
         )
 
         def closure() -> Any:

@@ -44,6 +44,8 @@ def standard_rows(cases: Sequence[Case], backends: Sequence[str], quick: bool) -
     def wanted(entry: Entry) -> bool:
         if entry.name == peers.TORCH:  # It compiles for longer than a quick report takes.
             return not quick
+        if entry.name == peers.eager_name("cupy") and not quick:  # Compiled, it is never slower.
+            return peers.TORCH not in entry.case.names("cupy")
         # JAX on a GPU runs CuPy's kernels, so a few cases show what it adds.
         repeats = entry.name.startswith(OURS) and entry.backend == "jax" and "cupy" in gpus
         return entry.case.quick or not repeats
@@ -155,14 +157,13 @@ class Report:
             Job(functools.partial(compile_ahead, entry), entry.case.footprint)
             for entry in _to_compile(self.rows)
         ]
-        n_workers = max(1, min(thread_limit(), machine.memory("numpy") // _HOST_BYTES))
         memory, each = machine.memory(self.gpu or "numpy"), _GPU_BYTES if self.gpu else _HOST_BYTES
-        n_workers = max(1, min(n_workers, memory // (4 * each))) if self.gpu else n_workers
+        most = thread_limit(), machine.memory("numpy") // _HOST_BYTES, memory // (2 * each)
+        workers = [new_worker() for _ in range(max(1, min(most)))]
         # Memory lets only a few large jobs run at once, so they start first.
-        jobs = sorted(compiles, key=lambda job: job.n_bytes < memory / 32)
-        n_large = sum(job.n_bytes >= memory / 32 for job in jobs)
-        jobs[n_large:n_large] = checks
-        share(jobs, [new_worker() for _ in range(n_workers)], memory - (2 + n_workers) * each)
+        large = [job for job in compiles if job.n_bytes > memory / len(workers) / 2]
+        jobs = [*large, *checks, *(job for job in compiles if job not in large)]
+        share(jobs, workers, memory - (2 + len(workers)) * each)
 
     def _time(self, worker: Worker, timeout: float, changed: Changed) -> None:
         budget = _QUICK_SECONDS if self.quick else _GPU_SECONDS if self.gpu else math.inf

@@ -201,7 +201,7 @@ def compared(a: comparison.Run, b: comparison.Run) -> str:
     ]
     done = {own.key for own in ratios}
     left = [
-        f"Not compared in {name}: {len(keys)} rows, of {'; '.join(dict.fromkeys(keys))}"
+        f"Not compared in {name}: {'; '.join(dict.fromkeys(keys))}"
         for name, run in (("A", a), ("B", b))
         if (keys := [key.case for key in run.rows if key not in done and key.name == OURS])
     ]
