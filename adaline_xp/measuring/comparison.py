@@ -129,6 +129,6 @@ def ratios(a: Run, b: Run) -> list[Ratio]:
     freedom = min(_MOST_FREEDOM, sum(len(own) - 1 for pair in pairs.values() for own in pair))
     quantile = scipy.stats.t.isf(_FALSE_ALARM / 2 / len(pairs), freedom)  # Bonferroni's correction
     return [
-        Ratio(key, *np.exp([np.median(before), np.median(after), quantile * noise]))
+        Ratio(key, np.median(np.exp(before)), np.median(np.exp(after)), np.exp(quantile * noise))
         for (key, (before, after)), noise in zip(pairs.items(), noises, strict=True)
     ]

@@ -52,6 +52,8 @@ def scale(run: text.Record, path: Path) -> None:
 
 def report(run: text.Record, path: Path) -> None:
     """For each case: our time beside the fastest peer's, their ratio, and the ceiling's share."""
+    from matplotlib import ticker
+
     standings = [own for own in text.standings(run) if own.ours["accurate"]]
     cases = {own.ours["case"]: own for own in standings}
     backends = list(dict.fromkeys(own.ours["backend"] for own in standings))
@@ -84,10 +86,13 @@ def report(run: text.Record, path: Path) -> None:
     ]
     times.set_yticks(range(len(cases)), labels, fontsize=8)
     times.set(xscale="log", xlabel="milliseconds", ylim=(max(len(cases), 1) - 0.5, -0.5))
-    ratios.set_xscale("log", base=2)
-    ratios.set(xlabel="times as fast as the peer")
-    ratios.xaxis.set_major_formatter("{x:g}")
     ratios.axvline(1, color="0.2", linewidth=0.8)
+    ratios.set(xscale="log", xlabel="times as fast as the peer")
+    for ax in (times, ratios):
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     shares.set(xlabel="% of the ceiling", xlim=(0, max(100, shares.get_xlim()[1])))
     names = [peer["name"] if peer else "" for _, peer in cases.values()]
     shares.secondary_yaxis("right").set_yticks(range(len(cases)), names, fontsize=8)

@@ -46,9 +46,10 @@ def standard_rows(cases: Sequence[Case], backends: Sequence[str], quick: bool) -
             return not quick
         if entry.name == peers.eager_name("cupy") and not quick:  # Compiled, it is never slower.
             return peers.TORCH not in entry.case.names("cupy")
-        # JAX on a GPU runs CuPy's kernels, so a few cases show what it adds.
-        repeats = entry.name.startswith(OURS) and entry.backend == "jax" and "cupy" in gpus
-        return entry.case.quick or not repeats
+        if entry.name.startswith(OURS) and entry.backend == "jax" and len(timed) > 1:
+            # On a GPU it runs CuPy's kernels, so a few cases show what it adds.
+            return not quick and (entry.case.quick or not gpus)
+        return True
 
     found = (entries(sized(case, timed[0], quick), timed) for case in cases)
     return [Row(entry) for own in found for entry in own if wanted(entry)]

@@ -190,12 +190,21 @@ def compared(a: comparison.Run, b: comparison.Run) -> str:
             *map(str, own.key[:4]),
             digits(1e3 * own.before),
             digits(1e3 * own.after),
-            f"{own.ratio:.2f} ({own.ratio / own.factor:.2f}–{own.ratio * own.factor:.2f})",
+            f"{own.ratio:.3g} ({own.ratio / own.factor:.3g}–{own.ratio * own.factor:.3g})",
             own.verdict,
         ]
         for own in ratios
     ]
-    header = ["case", "rows × features", "backend", "code", "A, ms", "B, ms", "B / A", "B is"]
+    header = [
+        "case",
+        "rows × features",
+        "backend",
+        "code",
+        "A, ms",
+        "B, ms",
+        "B / A (interval)",
+        "B is",
+    ]
     changes = [
         f"{name}: {old} → {new}" for name, (old, new) in comparison.differences(a, b).items()
     ]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import psutil
+from tqdm import tqdm
 
 Result = TypeVar("Result")
 _SPAWN = multiprocessing.get_context("spawn")  # A forked process cannot use a GPU.
@@ -24,6 +25,7 @@ class Failure(Exception):
 def _serve(pipe: Any, environment: Mapping[str, str], probe: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it, and kills us.
     os.environ.update(environment)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed process would leak.
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task = pipe.recv()
