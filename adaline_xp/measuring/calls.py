@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ class DefaultFit(Case):
 
         def judge(weights: Weights, bound: float = 1.1 * GAP) -> Verdict:
             """A peer stops by its own value of the objective, and is forgiven its rounding."""
-            gap = self.task().objective(*weights) / _optimum(self)[0] - 1
+            gap = self.task().objective(*weights) / _optimum(self) - 1
             return Verdict(abs(gap), gap <= bound)
 
         def judge_ours(model: Any) -> Verdict:
@@ -76,25 +75,24 @@ class DefaultFit(Case):
             )
             return Trial(lambda: task.ours(**batches).fit(task.X, task.y), judge_ours)
         if name in _TORCH_PRECISIONS:
-            given = self.shape.classes, _optimum(self)[0] * (1 + GAP), _TORCH_PRECISIONS[name]
+            given = self.shape.classes, _optimum(self) * (1 + GAP), _TORCH_PRECISIONS[name]
             return Trial(lambda: task.torch_lbfgs(*given, _MOST_LBFGS), judge)
         solver = name.split()[-1]
-        n_iter = _fewest_iterations(self, solver)
+        n_iter = _search(self, solver)[0]
         # The search has warmed it up.
         return Trial(lambda: weights_of(task.scikit_learn(solver, n_iter)), judge, lambda: None)
 
 
 @functools.cache
-def _optimum(case: DefaultFit) -> tuple[float, float]:
-    """And the seconds that it took to find."""
-    task, start = case.task(), perf_counter()
-    return task.optimum(), perf_counter() - start
+def _optimum(case: DefaultFit) -> float:
+    return case.task().optimum()
 
 
 @functools.cache
-def _fewest_iterations(case: DefaultFit, solver: str) -> int:
-    optimum, time = _optimum(case)
-    return case.task("numpy").fewest_iterations(solver, optimum * (1 + GAP), time)[0]
+def _search(case: DefaultFit, solver: str) -> tuple[int, float, bool]:
+    """A solver is given up once it is slower than Newton-CG, which is told when it has arrived."""
+    most_seconds = 0 if solver in ("lbfgs", "newton-cg") else _search(case, "newton-cg")[1]
+    return case.task("numpy").fewest_iterations(solver, _optimum(case) * (1 + GAP), most_seconds)
 
 
 class SetUp(Case):

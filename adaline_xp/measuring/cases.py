@@ -65,15 +65,11 @@ def sized(case: Case, backend: str, quick: bool = False) -> Case:
     """A CPU takes an eighth of the rows. They are halved until they suit the device."""
     gpu, shape = on_gpu(backend), case.shape
     factor = 1 if gpu else 8
-    product = (
-        0 if gpu or isinstance(case, Sparse) else shape.rows * shape.features * shape.n_outputs
-    )
-    while case.footprint / factor > memory(backend) / 2 or product / factor > _CPU_PRODUCT:
+    work = 0 if gpu or isinstance(case, Sparse) else shape.rows * shape.features * shape.n_outputs
+    while case.footprint / factor > memory(backend) / 2 or work / factor > _CPU_PRODUCT:
         factor *= 2
-    if isinstance(case, Epochs):
-        epochs = (
-            case.epochs if gpu or case.unit == "call" else min(case.epochs, 10 if quick else 20)
-        )
-        case = replace(case, epochs=epochs, peer_epochs=10 if gpu else 5)
+    if isinstance(case, Epochs) and case.unit == "epoch":
+        most = case.epochs if gpu else 10 if quick else 20
+        case = replace(case, epochs=min(case.epochs, most), peer_epochs=10 if gpu else 5)
     home = "cupy" if gpu and "cupy" in find_backends()[0] else "numpy"
     return replace(shrunk(case, factor * (8 if quick and not gpu else 1)), home=home)

@@ -22,8 +22,17 @@ class Failure(Exception):
     """A task raised, crashed or hung."""
 
 
+def _end_with_the_parent() -> None:
+    """One that is killed cannot kill us, and a task that hangs would keep the device."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _serve(pipe: Any, environment: Mapping[str, str], probe: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it, and kills us.
+    # By this name, `serial_blas` knows that the thread calls no BLAS.
+    threading.Thread(target=_end_with_the_parent, name="adaline_xp watch", daemon=True).start()
     os.environ.update(environment)
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a killed process would leak.
     with contextlib.suppress(EOFError, ConnectionError):
