@@ -46,6 +46,8 @@ def scale(run: text.Record, path: Path) -> None:
         x, y = np.array([[row[over], row["rows_per_second"]] for row in rows]).T
         ends = y * np.array([row["seconds"] / np.array(row["range"]) for row in rows]).T
         ax.errorbar(x, y, abs(ends[::-1] - y), marker="o", color=_colour(backend), label=backend)
+    ax.set_xticks(x, [f"{size:,.0f}" for size in x])
+    ax.set_xticks([], minor=True)
     ax.legend(title="backend")
     figure.savefig(path, dpi=150)
 
