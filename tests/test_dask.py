@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
+from tests.frames import OPERATIONS, assert_rows_stay_together, records
 from tests.optimum import gap
 from tests.reference import assert_follows_the_rule, clouds, lines
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
 X, y = clouds(300, 5, 3)
 WEIGHT = np.arange(300) % 3 + 0.5
 
@@ -20,12 +23,18 @@ def local_cluster():
     )
 
 
-@pytest.fixture(scope="module", params=["threads", "cluster"])
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    with local_cluster() as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
-    if request.param == "threads":
-        yield
-        return
-    with local_cluster() as cluster, cluster.get_client():
+    own = request.getfixturevalue("client") if request.param == "cluster" else "threads"
+    with dask.config.set(scheduler=own):
         yield
 
 
@@ -62,6 +71,51 @@ def test_nan_in_a_chunk(scheduler):
         AdalineClassifier(eta=1e-3, n_iter=2).fit(
             da.from_array(np.where(X[200, 1] == X, np.nan, X), 100), y
         )
+
+
+def test_sparse_chunks_with_duplicate_entries(scheduler):
+    def halved(chunk):
+        columns, starts = np.tile(range(5), 2 * len(chunk)), np.arange(len(chunk) + 1) * 10
+        return scipy.sparse.csr_matrix((np.tile(chunk / 2, 2).ravel(), columns, starts))
+
+    lazy = da.from_array(X, (150, 5)).map_blocks(halved, meta=scipy.sparse.csr_matrix((0, 0)))
+    model = AdalineClassifier().fit(lazy, y)
+    assert_allclose(model.predict_proba(X), AdalineClassifier().fit(X, y).predict_proba(X), atol=0.03)
+
+
+@pytest.mark.parametrize("at", range(3), ids=["X", "y", "sample_weight"])
+@pytest.mark.parametrize("declared", [True, False])
+def test_masked_chunks_are_refused(scheduler, at, declared):
+    given = [X, y, WEIGHT]
+    hidden = given[at].copy()
+    hidden[250] = -999
+    lazy = da.from_array(hidden, 150)
+    masked = lazy.map_blocks(np.ma.masked_equal, -999, meta=None if declared else hidden)
+    given[at] = masked if declared else masked.persist()
+    with pytest.raises(ValueError, match=f"{['X', 'y', 'sample_weight'][at]} has masked entries"):
+        AdalineClassifier().fit(*given)
+
+
+def test_an_unknown_number_of_columns():
+    keep = np.array([True, False, True, True, False])
+    lazy = da.from_array(X, (100, 2))[:, da.from_array(keep, 2)]
+    model, local = (AdalineRegressor().fit(data, y) for data in (lazy, X[:, keep]))
+    assert_allclose(model.predict(lazy), local.predict(X[:, keep]))
+
+
+def test_chunks_that_workers_hold_are_not_held_twice(client):
+    with dask.config.set(scheduler=client):
+        held = da.from_array(X, 100).persist()
+        assert AdalineRegressor()._problem(held, y, None).data.arrays.X.name == held.name
+
+
+def test_one_source_is_read_once_for_x_and_y():
+    reads = []
+    table = counted(np.c_[X, y], reads)
+    data = AdalineRegressor()._problem(table[:, :5], table[:, 5], None).data
+    reads.clear()
+    data.map_parts(lambda part: None)
+    assert len(reads) == 1
 
 
 def test_chunks_run_on_a_named_backend(backend, always_compiled):
@@ -106,6 +160,64 @@ def test_a_linear_fit_makes_a_few_passes(eta):
     assert model.algorithm_ == "factor"
     assert model.n_iter_ < 10 if eta == "auto" else model.n_iter_ == 500
     assert 1 <= len(reads) <= 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_chains_of_frame_operations_on_a_cluster(client, seed):
+    with dask.config.set(scheduler=client):
+        assert_rows_stay_together(100 + seed, seed)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_chains_of_frame_operations(seed):
+    with dask.config.set({"dataframe.shuffle.method": ["disk", "tasks"][seed % 2]}):
+        assert_rows_stay_together(seed, seed)
+
+
+@pytest.mark.parametrize("operation", ["shuffle", "set_index", "merge", "sort_values"])
+def test_rows_that_cannot_be_matched_are_refused(scheduler, operation):
+    lazy = dd.from_pandas(records(), 4)
+    mixed, model = OPERATIONS[operation](lazy), AdalineRegressor()
+    apart = mixed[["x"]].to_dask_array(), mixed.y.to_dask_array()
+    for pair in ((mixed[["x"]], records().y), (mixed[["x"]], lazy.y), (X[:, :1], mixed.y), apart):
+        with pytest.raises(ValueError, match="rows of X and y cannot be matched"):
+            model.fit(*pair)
+    with pytest.raises(ValueError, match="X and sample_weight cannot be matched"):
+        model.fit(mixed[["x"]], mixed.y, np.ones(len(records())))
+    mixed = mixed.persist()
+    assert model.fit(mixed[["x"]], mixed.y.compute()).coef_ == pytest.approx(2, abs=0.1)
+
+
+def test_a_task_that_permutes_its_rows_anew_each_time():
+    table = da.from_array(np.c_[X, X[:, 0] * 2], (100, 6)).map_blocks(np.random.permutation)
+    model = AdalineRegressor().fit(table[:, :5], table[:, 5])
+    assert model.score(table[:, :5], table[:, 5]) == pytest.approx(1)
+
+
+def test_a_frame_that_is_not_shuffled_stays_lazy_and_reads_only_its_columns(tmp_path, monkeypatch):
+    dd.from_pandas(records(), 2).to_parquet(tmp_path)
+    monkeypatch.setattr(dask, "persist", None)
+    frame, seen = dd.read_parquet(tmp_path), set()
+    with dask.callbacks.Callback(posttask=lambda _, out, *__: seen.update(getattr(out, "columns", ()))):
+        assert AdalineRegressor().fit(frame[["x"]], frame.y).coef_ == pytest.approx(2, abs=0.1)
+    assert "x" in seen <= {"x", "y"}
+
+
+def test_a_shuffle_that_is_redone_in_another_order_is_an_error(client):
+    with dask.config.set(scheduler=client):
+        mixed = dd.from_pandas(records(), 2).shuffle("key")
+        mixed = mixed.map_partitions(lambda part: part.sample(frac=1))
+        data = AdalineRegressor()._problem(mixed[["x"]], mixed.y, None).data
+
+    def lose_everything(dask_scheduler):
+        for key, task in list(dask_scheduler.tasks.items()):
+            if task.state == "memory":
+                dask_scheduler.transitions({key: "released"}, stimulus_id="lost")
+
+    client.gather(data.columns[:2])
+    client.run_on_scheduler(lose_everything)
+    with pytest.raises(RuntimeError, match="came back in another order"):
+        data.map_parts(lambda part: None)
 
 
 def test_batches_are_refused():

@@ -3,6 +3,7 @@
 import pickle
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,7 +154,13 @@ def test_a_loss_of_the_wrong_shape(library, always_compiled, loss):
 
 @pytest.mark.parametrize(("name", "module"), [("cupy", "cuda"), ("jax", "xla")])
 def test_a_missing_backend_names_its_install_command(monkeypatch, name, module):
-    monkeypatch.setitem(sys.modules, name, None)
+    def find_spec(wanted, *_):
+        if wanted == name:
+            raise ModuleNotFoundError(f"No module named {name!r}")
+
+    # A None in `sys.modules` would break every library that looks there for the backend's types.
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
     monkeypatch.delitem(sys.modules, f"adaline_xp.data.{module}", raising=False)
     with pytest.raises(BackendError, match="pip install"):
         AdalineClassifier(backend=name).fit(X, y)
@@ -203,8 +210,8 @@ def test_too_many_weights(kind, targets):
 
 
 def test_weights_that_outgrow_the_machine(monkeypatch):
-    monkeypatch.setattr("adaline_xp.inputs.problem._machine_memory", lambda: 2**29)
-    with pytest.raises(MemoryError, match=r"at least 1.0 GiB for them, and this machine has 0.5"):
+    monkeypatch.setattr("adaline_xp.inputs.problem.memory_limit", lambda: 2**29)
+    with pytest.raises(MemoryError, match=r"at least 1.0 GiB for them, and this process may use 0.5"):
         AdalineClassifier().fit(scipy.sparse.eye_array(32, 2**20, format="csr"), np.arange(32))
 
 

@@ -5,10 +5,12 @@ from decimal import Decimal
 
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.data.libraries import to_host
+from adaline_xp.inputs import arrays
 from tests.reference import clouds
 
 pa, pl, dask, dd = map(pytest.importorskip, ("pyarrow", "polars", "dask", "dask.dataframe"))
@@ -81,6 +83,33 @@ def test_a_series_that_is_not_numbers(name, kind):
         regressor().fit(X, LIBRARIES[name](FRAME.assign(b=NOT_NUMBERS[kind]))["b"])
 
 
+@pytest.mark.parametrize("name", [name for name in LIBRARIES if "polars" not in name])
+def test_categories_of_integers_are_no_quantities(name):
+    """polars has none: it takes them for their integers."""
+    frame = LIBRARIES[name](FRAME.assign(b=pd.Categorical([1234, 99501] * 30)))
+    with pytest.raises(ValueError, match=r"X's column 'b' must hold real numbers.*encoder"):
+        regressor().fit(frame, y)
+    assert AdalineClassifier().fit(X, frame["b"]).classes_.tolist() == [1234, 99501]
+
+
+@pytest.mark.parametrize("dtype", [bool, float])
+@pytest.mark.parametrize("name", ["pandas", "Dask"])
+def test_sparse_dummies(name, dtype):
+    dummies = pd.get_dummies(pd.Series(y), prefix="is", sparse=True, dtype=dtype)
+    dense, frame = dummies.sparse.to_dense(), LIBRARIES[name](dummies)
+    for data, targets in ((frame, X), (X, frame)):
+        model = regressor().fit(data, targets)
+        expected = regressor().fit(*(dense if own is frame else own for own in (data, targets)))
+        assert_allclose(model.coef_, expected.coef_)
+    assert scipy.sparse.issparse(arrays.features(dummies))
+
+
+@pytest.mark.parametrize("fill", [1.0, float("nan")])
+def test_sparse_columns_that_leave_out_another_value(fill):
+    dense = FRAME.mask(FRAME > 0, fill)
+    assert_array_equal(arrays.features(dense.astype(pd.SparseDtype(float, fill))), dense)
+
+
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_columns_of_mixed_numeric_types(held, kind):
     frame = FRAME.assign(b=NUMBERS[kind])
@@ -95,8 +124,8 @@ def test_decimals(name):
     assert_allclose(regressor().fit(frame, y).coef_, expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("dtype", [object, "category", pd.SparseDtype(float, 0)], ids=str)
-@pytest.mark.filterwarnings("ignore:pandas.DataFrame with sparse")
+@pytest.mark.parametrize("dtype", [object, pd.SparseDtype(float, 0), pd.SparseDtype(float, 1)], ids=str)
+@pytest.mark.filterwarnings("error")
 def test_numbers_in_pandas_own_containers(dtype):
     frame = FRAME.assign(b=y).astype({"b": dtype})
     assert_allclose(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +16,7 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.data import host
 from adaline_xp.data.blocks import Sums, combined
+from adaline_xp.data.dask_graphs import chunks_of, client, whole_rows
 from adaline_xp.data.dataset import Arrays, Dataset, InMemory, Result, Shape
 from adaline_xp.data.device import HOST, Platform
 from adaline_xp.data.libraries import is_sparse, library_of, to_host
@@ -25,37 +25,23 @@ from adaline_xp.rule.gradient import Coding
 _PLATFORMS: dict[str, Platform] = {"numpy": "cpu", "cupy": "cuda", "jax": "xla"}
 
 
-def _client() -> Any:
-    """The client of the cluster that Dask would compute on, if that is what it would do."""
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
-    return owner if hasattr(owner, "gather") else None
+def chunked_alike(data: Arrays) -> Arrays:
+    """The rest of the data in X's chunks, and held by the workers if there is a cluster."""
 
-
-def _whole_rows(array: Array) -> Array:
-    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
-
-
-def persisted(array: Array) -> Array:
-    """The array with known chunk sizes, held by the workers if there is a cluster."""
-    array = _whole_rows(array)
-    array = array.persist() if _client() else array
-    return array.copy().compute_chunk_sizes() if math.isnan(array.shape[0]) else array
-
-
-def chunked_alike(data: Arrays) -> list[Array | None]:
     def matched(array: Array) -> Array:
         chunks = (data.X.chunks[0], *array.shape[1:])
-        if library_of(array) == "dask":
-            return persisted(array.rechunk(chunks))
-        return persisted(da.from_array(to_host(array), chunks, name=False))
+        if library_of(array) != "dask":
+            array = da.from_array(to_host(array), chunks, name=False)
+        return array.rechunk(chunks).persist() if client() else array.rechunk(chunks)
 
-    return [data.X, *(None if array is None else matched(array) for array in data[1:])]
+    return data._replace(X=None).map(matched)._replace(X=data.X)
 
 
-def _chunks(array: Array | None) -> Any:
-    if array is None:
-        return itertools.repeat(None)
-    return list(itertools.compress(array.to_delayed().ravel(), array.chunks[0]))
+def _columns(arrays: Sequence[Array | None]) -> list[list[Any]]:
+    """The chunks of each array. One that is absent has a None for each."""
+    chunks = chunks_of([array for array in arrays if array is not None])
+    absent = [None] * len(chunks[0])
+    return [absent if array is None else chunks.pop(0) for array in arrays]
 
 
 def _compute(function: Callable[..., Any], columns: Sequence[Any]) -> Sequence[Any]:
@@ -63,29 +49,25 @@ def _compute(function: Callable[..., Any], columns: Sequence[Any]) -> Sequence[A
 
 
 def summaries(function: Callable[..., Any], *arrays: Array | None) -> Sequence[Any]:
-    return _compute(function, list(map(_chunks, arrays)))
+    return _compute(function, _columns(arrays))
 
 
 def mapped(function: Callable[..., Array], dtype: Any, *arrays: Array) -> Array:
     return da.map_blocks(function, *arrays, meta=np.empty((0,) * arrays[0].ndim, dtype))
 
 
-def _matrix(chunk: Array) -> Array:
-    return chunk.tocsr() if is_sparse(chunk) else chunk
-
-
 def by_rows(function: Callable[[Array], Array], X: Array) -> Array:
-    X, none = _whole_rows(X), function(np.zeros((1, X.shape[1]), X.dtype))[:0]
+    X, none = whole_rows(X), function(np.zeros((1, X.shape[1]), X.dtype))[:0]
     shape = {"drop_axis": 1} if none.ndim == 1 else {"chunks": (X.chunks[0], none.shape[1:])}
     return X.map_blocks(
-        lambda chunk: function(_matrix(chunk)) if chunk.shape[0] else none, meta=none, **shape
+        lambda chunk: function(chunk) if chunk.shape[0] else none, meta=none, **shape
     )
 
 
 def _on_chunk(
-    place: Callable[[Arrays], Dataset], task: Callable[[InMemory], Result], X: Array, *rest: Array
+    place: Callable[[Arrays], Dataset], task: Callable[[InMemory], Result], *chunks: Array
 ) -> Sequence[Result]:
-    data = place(Arrays(_matrix(X), *rest))
+    data = place(Arrays(*chunks))
     with data.active():
         return data.map_parts(task)
 
@@ -122,13 +104,12 @@ class DaskDataset:
             jitted=backend == "jax",
             remote=True,
         )
-        self._place, self.client, self.columns = place_chunk, _client(), list(map(_chunks, arrays))
+        self._place, self.client, self.columns = place_chunk, client(), _columns(arrays)
         if self.client:
             if backend == "cupy":
                 self.columns[0] = list(map(dask.delayed(_on_gpu), self.columns[0]))
-            count = len(self.columns[0])
             self.columns = [
-                [None] * count if a is None else self.client.compute(chunks)
+                chunks if a is None else self.client.compute(chunks)
                 for a, chunks in zip(arrays, self.columns, strict=True)
             ]
 

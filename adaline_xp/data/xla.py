@@ -41,8 +41,19 @@ def devices() -> list[str]:
     return [device.device_kind for device in jax.devices()]
 
 
-def without_explicit_axes(array: Array) -> Array:
-    """The same buffers on a mesh with automatic axes. Explicit ones refuse a sum over rows."""
+def _in_device_memory(array: Array) -> Array:
+    """A program takes no operand from the host's memory, pinned or not."""
+    sharding = array.sharding
+    own = next(iter(sharding.addressable_devices)).default_memory().kind
+    if sharding.memory_kind == own:
+        return array
+    with jax_context():
+        return jax.device_put(array, sharding.with_memory_kind(own))
+
+
+def workable(array: Array) -> Array:
+    """The array on its devices, and on automatic axes: explicit ones refuse a sum over rows."""
+    array = _in_device_memory(array)
     sharding = array.sharding
     if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
         return array

@@ -23,14 +23,14 @@ from adaline_xp.data.libraries import is_tracer, to_host
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.prediction import predict, predict_traced
-from adaline_xp.estimators.validation import EpochInfo, eval_parts, listener_for
+from adaline_xp.estimators.validation import EpochInfo, Validation, held_out_rows, listener_for
 from adaline_xp.inputs import arrays, chunks, frames
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.driver import Outcome
-from adaline_xp.solvers.held_out import HeldOut, Targets, blaming_eval_set
+from adaline_xp.solvers.held_out import HeldOut, Targets, blaming
 from adaline_xp.solvers.monitor import EpochMonitor
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Carry, Start
@@ -74,6 +74,9 @@ class Adaline(BaseEstimator):
         intercept_init: Any = None,
         *,
         eval_set: tuple[Any, ...] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
         callback: Callable[[EpochInfo], Any] | None = None,
     ) -> Self:
         """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
@@ -89,16 +92,19 @@ class Adaline(BaseEstimator):
         eval_set : (X, y) or (X, y, sample_weight), optional
             Held-out rows, whose cost and score after each epoch go into `eval_cost_` and
             `eval_score_`. They change nothing else, unless `n_iter_no_change` is set.
+        X_val, y_val, sample_weight_val : optional
+            The same under scikit-learn's names, which a Pipeline's `transform_input` can reach.
         callback : function, optional
             Called with an `EpochInfo` after each epoch. A true result stops the fit.
         """
         listener = None if callback is None else listener_for(callback, self._shaped)
+        validation = held_out_rows(eval_set, X_val, y_val, sample_weight_val)
         with self._all_or_nothing(X):
             resumes = checks.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
             problem = self._problem(X, y, sample_weight, resumes=resumes)
             start = self._start(problem, resumes, coef_init, intercept_init)
             run = self._settings(problem)
-            held_out = self._held_out(eval_set, problem, sample_weight)
+            held_out = self._held_out(validation, problem)
             watched = held_out or listener
             monitor = EpochMonitor(held_out, run.n_iter_no_change, listener) if watched else None
             (outcome,) = train(problem, [run], [start], monitor=monitor)
@@ -206,27 +212,27 @@ class Adaline(BaseEstimator):
     def _targets(self) -> Targets:
         return "numbers"
 
-    def _class_weights(self, problem: Problem, sample_weight: Any) -> Host:
-        """Those that `problem` was made with."""
+    def _class_weights(self) -> Host:
+        """Those of the problem that is being fitted."""
         return np.ones(0)
 
-    def _held_out(self, eval_set: Any, problem: Problem, sample_weight: Any) -> HeldOut | None:
-        """The rows of `eval_set`, beside those of `problem`."""
-        if eval_set is None:
+    def _held_out(self, validation: Validation | None, problem: Problem) -> HeldOut | None:
+        """Its rows, beside those of `problem`."""
+        if validation is None:
             if self.n_iter_no_change is not None:
-                warnings.warn("n_iter_no_change does nothing without an eval_set.", stacklevel=3)
+                message = "n_iter_no_change does nothing without an eval_set, or X_val and y_val."
+                warnings.warn(message, stacklevel=3)
             return None
-        parts, twin, data = eval_parts(eval_set), copy.copy(self), problem.data
+        (*parts, name), twin, data = validation, copy.copy(self), problem.data
         twin.coef_, _ = self._shaped(*np.zeros((2, data.shape.n_outputs, 0), data.dtype))
         twin.__dict__.update(
             backend=data.backend if data.backend in BACKENDS else "auto", class_weight=None
         )
-        with blaming_eval_set():
+        with blaming(name):
             rows = twin._problem(*parts, resumes=True)
             if (m := rows.data.shape.n_outputs) != data.shape.n_outputs:
                 raise ValueError(f"y has {m} outputs, but the model has {data.shape.n_outputs}.")
-            class_weights = self._class_weights(problem, sample_weight)
-            return HeldOut(rows, self._settings(problem), self._targets(), class_weights)
+            return HeldOut(rows, self._settings(problem), self._targets(), self._class_weights(), name)
 
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
         m, n = problem.data.coding.n_outputs, problem.data.shape.n_features
@@ -251,7 +257,7 @@ class Adaline(BaseEstimator):
         self.activation_ = settings.activation_name(vars(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
-        for name in ("eval_cost_", "eval_score_", "_total_weights"):
+        for name in ("eval_cost_", "eval_score_", "_total_weights", "_by_class"):
             self.__dict__.pop(name, None)
         if outcome.eval_costs is not None:
             self.eval_cost_, self.eval_score_ = outcome.eval_costs, outcome.eval_scores

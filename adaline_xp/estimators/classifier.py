@@ -20,7 +20,6 @@ from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.settings import activation_name
 from adaline_xp.solvers.held_out import Targets
-from adaline_xp.solvers.problem import Problem
 
 
 def _has_probabilities(model: AdalineClassifier) -> bool:
@@ -192,15 +191,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     def _targets(self) -> Targets:
         return "multilabel" if self._multilabel else "classes"
 
-    def _class_weights(self, problem: Problem, sample_weight: Any) -> Host:
-        (X, codes, weight), n_classes = problem.data.arrays, len(self.classes_)
-        if self.class_weight is None:
-            return np.ones(n_classes)
-        before, after = (
-            weights.class_totals(codes, own, n_classes)
-            for own in (matched(X, codes, sample_weight).weight, weight)
-        )
-        return np.divide(after, before, out=np.ones(n_classes), where=before > 0)
+    def _class_weights(self) -> Host:
+        return np.ones(len(self.classes_)) if self.class_weight is None else self._by_class
 
     def _classes(self, y: Array, resumes: bool, online: bool, declared: Any) -> Host:
         found = np.arange(y.shape[1]) if y.ndim == 2 else labels.find_classes(y)
@@ -247,7 +239,9 @@ class AdalineClassifier(ClassifierMixin, Adaline):
                 "some rows. Pass a dict, such as compute_class_weight gives."
             )
         codes = labels.encode(y, self.classes_)
-        weight = weights.with_class_weight(self.class_weight, self.classes_, codes, weight)
+        if self.class_weight is not None:
+            self._by_class = weights.by_class(self.class_weight, self.classes_, codes, weight)
+            weight = weights.with_class_weight(self._by_class, codes, weight)
         return Arrays(X, codes, weight), Coding(
             1 if len(self.classes_) == 2 else len(self.classes_), off
         )

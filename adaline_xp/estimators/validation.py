@@ -28,12 +28,31 @@ class EpochInfo(NamedTuple):
     eval_score: float | None = None
 
 
-def eval_parts(eval_set: Any) -> tuple[Any, Any, Any]:
-    """X, y and the sample weight."""
+class Validation(NamedTuple):
+    """Held-out rows, as they were given."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    #: What an error calls them.
+    name: str = "eval_set"
+
+
+def held_out_rows(
+    eval_set: Any, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+) -> Validation | None:
+    if any(part is not None for part in (X_val, y_val, sample_weight_val)):
+        if eval_set is not None:
+            raise ValueError("eval_set and X_val both name the held-out rows. Give one of them.")
+        if X_val is None or y_val is None:
+            raise ValueError("Held-out rows need both X_val and y_val.")
+        return Validation(X_val, y_val, sample_weight_val, "X_val, y_val or sample_weight_val")
+    if eval_set is None:
+        return None
     is_sequence = isinstance(eval_set, tuple | list)
     if not (is_sequence and len(eval_set) in (2, 3)) or isinstance(eval_set[0], tuple):
         raise ValueError("eval_set must be one pair (X, y), or (X, y, sample_weight).")
-    return eval_set[0], eval_set[1], eval_set[2] if len(eval_set) == 3 else None
+    return Validation(*eval_set)
 
 
 def listener_for(

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
-from sklearn.utils import check_array
 
 from adaline_xp._types import Array
 from adaline_xp.data.jax_settings import imported_jax, our_settings
 from adaline_xp.data.libraries import is_sparse, is_tracer, library_of, to_host
 from adaline_xp.data.placement import load
-from adaline_xp.inputs import columns
+from adaline_xp.inputs import chunks, columns
 
 #: The types whose every value is a float32 too.
 _NARROW = ("float32", "float16", "bfloat16", "int8", "uint8", "bool")
@@ -70,44 +69,37 @@ def unwrap(value: Any, name: str) -> Any:
     """An array of a library that a backend knows, if `value` is an array at all."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Drop or fill them.")
-    if hasattr(value, "to_dask_array"):
-        return value.to_dask_array()
+    if chunks.is_lazy(value):
+        return chunks.checked(_as_array, value, name)
     match library_of(value):
         case "torch":
             return _from_torch(value, name)
         case "jax" if not is_tracer(value):
-            return load("jax").without_explicit_axes(value)
+            return load("jax").workable(value)
         case "numpy" if not isinstance(value, np.ndarray):
             return columns.as_frame(value)
     return value
 
 
-def numeric(value: Any, name: str) -> Array:
+def _as_array(chunk: Any, name: str) -> Array:
+    chunk = unwrap(chunk, name)
+    return to_host(_dense(chunk)) if library_of(chunk) == "numpy" else _dense(chunk)
+
+
+def _dense(array: Array) -> Array:
+    return array.toarray() if is_sparse(array) else array
+
+
+def numeric(value: Any, name: str, keep_sparse: bool = False) -> Array:
     """A real array of any shape. Lists and frames become NumPy's."""
-    if hasattr(value, "to_dask_array"):
-        value = columns.of_one_dtype(value, name)
+    if chunks.is_lazy(value):
+        return chunks.checked(numeric, value, name, keep_sparse)
     value = unwrap(value, name)
     if library_of(value) == "numpy" and not is_sparse(value):
-        if not (
-            isinstance(value, np.ndarray)
-            and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)
-        ):
-            columns.require_numbers(value, name)
-            try:
-                value = check_array(
-                    value,
-                    ensure_all_finite=False,
-                    ensure_2d=False,
-                    allow_nd=True,
-                    ensure_min_samples=0,
-                    ensure_min_features=0,
-                )
-                value = value.astype(float) if value.dtype == object else value
-            except ValueError as error:
-                raise ValueError(
-                    f"{name} must hold real numbers, in rows of equal length: {error}"
-                ) from error
-        value = np.asarray(value)
+        is_array = isinstance(value, np.ndarray)
+        if not (is_array and (value.dtype.kind in "biuf" or dtype_name(value) in _NARROW)):
+            value = columns.as_numbers(value, name)
+        value = to_host(value)
         if value.dtype.kind in "biuf" and (
             not value.dtype.isnative or value.dtype == np.longdouble
         ):
@@ -116,12 +108,18 @@ def numeric(value: Any, name: str) -> Array:
         raise ValueError(f"{name} holds dates, durations or text. Convert them to numbers.")
     if "complex" in dtype_name(value):
         raise ValueError(f"Complex data not supported: {name} is {dtype_name(value)}.")
+    if not (keep_sparse and is_sparse(value) and value.ndim == 2):
+        return _dense(value)
+    value = value.tocsr()
+    if not value.has_canonical_format:
+        value = value.copy()
+        value.sum_duplicates()
     return value
 
 
 def features(X: Any) -> Array:
     """X as a matrix with rows and columns. Its finiteness is checked by the pass that uses it."""
-    X = numeric(X, "X")
+    X = numeric(X, "X", keep_sparse=True)
     if X.ndim != 2:
         raise ValueError(
             f"X must be 2D, (rows, features), but has shape {tuple(X.shape)}. Reshape "
@@ -133,11 +131,6 @@ def features(X: Any) -> Array:
             raise ValueError(
                 f"X has 0 {what}(s) (shape={tuple(X.shape)}) while a minimum of 1 is required."
             )
-    if is_sparse(X):
-        X = X.tocsr()
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
     return X
 
 

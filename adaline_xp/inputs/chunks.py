@@ -10,6 +10,33 @@ from adaline_xp.data.placement import load
 Result = TypeVar("Result")
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether it is a Dask array, frame or series."""
+    return library_of(value) == "dask" or hasattr(value, "to_dask_array")
+
+
+def checked(check: Callable[..., Array], lazy: Any, *arguments: Any) -> Array:
+    """A Dask array whose chunks have passed `check`. Their types do so now, and the rest later."""
+    from adaline_xp.data import dask_graphs
+
+    def function(chunk: Any) -> Array:
+        return check(chunk, *arguments)
+
+    if library_of(lazy) == "dask":
+        return dask_graphs.checked(function, lazy, function(lazy._meta))
+    return dask_graphs.from_frame(function, lazy, function(lazy._meta))
+
+
+def together(**arrays: Array | None) -> list[Array | None]:
+    """Arrays with an entry for each row of the first, such that Dask's keep to the same rows."""
+    given = {name: array for name, array in arrays.items() if array is not None and array.ndim}
+    if "dask" in map(library_of, given.values()):
+        from adaline_xp.data import dask_graphs
+
+        arrays |= dask_graphs.together(given)
+    return list(arrays.values())
+
+
 def summaries(function: Callable[..., Result], *arrays: Array | None) -> list[Result]:
     """The small result of `function` on each chunk."""
     if library_of(arrays[0]) == "dask":

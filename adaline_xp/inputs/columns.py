@@ -9,6 +9,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals import dependencies
+from sklearn.utils import check_array
+
+from adaline_xp._types import Array
 
 
 def as_frame(value: Any) -> Any:
@@ -34,15 +37,15 @@ def _is_number(dtype: Any) -> bool:
 
 
 def _holds_numbers(column: nw.Series[Any]) -> bool:
-    """Of a column that is not of a numeric type. Objects and categories may still be numbers."""
-    if column.dtype.is_temporal() or column.dtype == nw.String:
+    """Of a column that is not of a numeric type. Objects may still be numbers."""
+    if column.dtype.is_temporal() or column.dtype in (nw.String, nw.Categorical, nw.Enum):
         return False
     kinds = set(map(type, column.drop_nulls().to_list()))
     return all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds)
 
 
-def require_numbers(value: Any, name: str) -> None:
-    """NumPy would turn dates into counts of whatever unit they have, and text into its digits."""
+def _require_numbers(value: Any, name: str) -> None:
+    """NumPy would take dates in whatever unit they have, and text or categories as quantities."""
     if isinstance(value, list | tuple | np.ndarray):
         return
     from_pandas = dependencies.is_pandas_dataframe(value) or dependencies.is_pandas_series(value)
@@ -57,14 +60,39 @@ def require_numbers(value: Any, name: str) -> None:
             where = f"{name}'s column {label!r}" if frame is found else name
             raise ValueError(
                 f"{where} must hold real numbers, but is of type {dtype}. Drop it, or convert it: "
-                "dates and durations to a unit of your choice, and text with an encoder."
+                "dates and durations to a unit of your choice, and text and categories with an "
+                "encoder."
             )
 
 
-def of_one_dtype(lazy: Any, name: str) -> Any:
-    """A Dask frame or series whose columns share a NumPy type. No partition is read."""
-    example = lazy._meta_nonempty
-    require_numbers(example, name)
-    dtypes = _pandas_dtypes(example)
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in dtypes)
-    return lazy.astype(np.result_type(*dtypes) if plain else np.float64)
+def _without_pandas_sparsity(frame: Any) -> Any:
+    """A sparse matrix, if every column leaves out zeros. Otherwise the frame with no gaps."""
+    sparse = [hasattr(dtype, "fill_value") for dtype in frame.dtypes]
+    if not any(sparse):
+        return frame
+    na = dependencies.get_pandas().NA
+    if all(sparse) and all(dtype.fill_value is not na and dtype.fill_value == 0 for dtype in frame.dtypes):
+        return frame.sparse.to_coo()
+    return frame.astype({k: own.subtype for k, own in frame.dtypes[sparse].items()})
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """A NumPy array or a SciPy matrix, from a list, a frame or a series."""
+    _require_numbers(value, name)
+    if dependencies.is_pandas_dataframe(value):
+        value = _without_pandas_sparsity(value)
+    try:
+        value = check_array(
+            value,
+            accept_sparse=True,
+            ensure_all_finite=False,
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_min_samples=0,
+            ensure_min_features=0,
+        )
+        return value.astype(float) if value.dtype == object else value
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must hold real numbers, in rows of equal length: {error}"
+        ) from error

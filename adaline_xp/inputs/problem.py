@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
-import psutil
 from array_api_compat import array_namespace
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
-from adaline_xp.data.libraries import is_sparse, library_of, to_host
+from adaline_xp.data.host import memory_limit
+from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.data.placement import load, place
 from adaline_xp.inputs import chunks, weights
 from adaline_xp.inputs.arrays import as_dtype, beside, numeric, require_finite
@@ -25,13 +24,8 @@ _MOST_WEIGHTS = 1 << 31
 _FEWEST_COPIES = 4
 
 
-@functools.cache
-def _machine_memory() -> int:
-    return int(psutil.virtual_memory().total)
-
-
 def as_targets(y: Any) -> Array:
-    y = numeric(y.toarray() if is_sparse(y) else y, "y")
+    y = numeric(y, "y")
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise ValueError(f"y must have shape (rows,) or (rows, targets); got {tuple(y.shape)}.")
     return y
@@ -44,11 +38,7 @@ def matched(X: Array, y: Array, sample_weight: Any) -> Arrays:
         weight = numeric(sample_weight, "sample_weight")
         if weight.ndim > 1:
             raise ValueError(f"sample_weight must be 1D; got shape {tuple(weight.shape)}.")
-    lazy = library_of(X) == "dask"
-    X, y, weight = (
-        (load("dask").persisted(a) if lazy else to_host(a)) if library_of(a) == "dask" else a
-        for a in (X, y, weight)
-    )
+    X, y, weight = chunks.together(X=X, y=y, sample_weight=weight)
     if weight is not None and weight.ndim == 0:
         weight = np.full(X.shape[0], float(weight))
     for name, array in (("y", y), ("sample_weight", weight)):
@@ -58,7 +48,9 @@ def matched(X: Array, y: Array, sample_weight: Any) -> Arrays:
                 f"{array.shape[0]}."
             )
     data = Arrays(X, y, weight)
-    return Arrays(*load("dask").chunked_alike(data)) if lazy else data
+    if library_of(X) == "dask":
+        return Arrays(*load("dask").chunked_alike(data))
+    return data.map(lambda array: to_host(array) if library_of(array) == "dask" else array)
 
 
 def _ranges(Y: Array) -> Host:
@@ -102,10 +94,10 @@ def _require_room(n_outputs: int, n_features: int, dtype: np.dtype[Any]) -> None
     size = f"{n_outputs:,} classes or targets × {n_features:,} features make {n_weights:,} weights"
     if n_weights > _MOST_WEIGHTS:
         raise ValueError(f"{size}, and the limit is {_MOST_WEIGHTS:,}. Use fewer of either.")
-    if (needed := _FEWEST_COPIES * n_weights * dtype.itemsize) > _machine_memory():
+    if (needed := _FEWEST_COPIES * n_weights * dtype.itemsize) > memory_limit():
         raise MemoryError(
-            f"{size}. A fit needs at least {needed / 2**30:.1f} GiB for them, and this machine has "
-            f"{_machine_memory() / 2**30:.1f} GiB. Use fewer of either."
+            f"{size}. A fit needs at least {needed / 2**30:.1f} GiB for them, and this process may "
+            f"use {memory_limit() / 2**30:.1f} GiB. Use fewer of either."
         )
 
 

@@ -73,10 +73,13 @@ def class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
     return np.asarray(np.sum(chunks.summaries(count, codes, weight), axis=0))
 
 
-def _by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Host:
+def by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | None) -> Host:
+    """The weight of each class."""
+    if weight is not None:
+        total(weight, 0)
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = class_totals(codes, weight, len(classes))
-        return np.asarray(totals.sum() / (len(classes) * np.where(totals > 0, totals, np.inf)))
+        return np.divide(totals.sum(), len(classes) * totals, out=np.ones(len(classes)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
     labels = classes.tolist()
@@ -97,12 +100,5 @@ def _product(codes: Array, weight: Array | None, table: Host) -> Array:
     return by_row if weight is None else by_row * beside(weight, codes)
 
 
-def with_class_weight(
-    class_weight: Any, classes: Host, codes: Array, weight: Array | None
-) -> Array | None:
-    if class_weight is None:
-        return weight
-    if weight is not None:
-        total(weight, 0)
-    table = _by_class(class_weight, classes, codes, weight)
+def with_class_weight(table: Host, codes: Array, weight: Array | None) -> Array:
     return chunks.mapped(functools.partial(_product, table=table), np.float64, codes, weight)

@@ -38,11 +38,11 @@ class Evaluation(NamedTuple):
 
 
 @contextlib.contextmanager
-def blaming_eval_set() -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"In eval_set: {error}") from error
+        raise ValueError(f"In {name}: {error}") from error
 
 
 def _merits(xp: Namespace, z: Array, Y: Array, activation: Activation, targets: Targets) -> Array:
@@ -109,8 +109,9 @@ class HeldOut:
     """`class_weight` has one for each class. It weighs the cost, as in training, but no score."""
 
     def __init__(
-        self, problem: Problem, settings: Settings, targets: Targets, class_weight: Host
+        self, problem: Problem, settings: Settings, targets: Targets, class_weight: Host, name: str
     ) -> None:
+        self.name = name
         self.total_weight, self.targets, data = problem.total_weight, targets, problem.data
         loss = settings.loss.function
         # JAX knows a function by its identity, and would miss a change to what a user's refers to.
@@ -161,7 +162,7 @@ class HeldOut:
         with self.data.active():
             costs, merits = self._sums(W.astype(self.data.dtype, copy=False))
             if not math.isfinite(cost := float(costs.sum())):
-                with blaming_eval_set():
+                with blaming(self.name):
                     require_finite(self.data)
         if self.targets == "numbers":
             return Evaluation(cost, r_squared(merits, self._spreads))

@@ -15,13 +15,14 @@ from adaline_xp._types import Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.placement import load
 from adaline_xp.estimators.base import Adaline
+from adaline_xp.estimators.validation import Validation
 from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import feature_statistics, safe_step
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
-from adaline_xp.solvers.held_out import HeldOut, blaming_eval_set
+from adaline_xp.solvers.held_out import HeldOut, blaming
 from adaline_xp.solvers.monitor import EpochMonitor
 from adaline_xp.solvers.newton.lending import Lender
 from adaline_xp.solvers.start import Start
@@ -119,7 +120,7 @@ class Stacks:
 
     def _watched_rows(self, model: Adaline) -> HeldOut | None:
         assert self.held_out is not None
-        return model._held_out(self.held_out[:3], self.problem, self.rows.weight)
+        return model._held_out(Validation(*self.held_out[:3]), self.problem)
 
     def fit(
         self, stack: Sequence[Run], lender: Lender | None = None, progress: Progress | None = None
@@ -151,7 +152,7 @@ class Stacks:
         unweighted = copy.copy(model)
         unweighted.class_weight = None
         try:
-            found = [unweighted._held_out(t.as_weights(), self.problem, None) for t in tables]
+            found = [unweighted._held_out(Validation(*t.as_weights()), self.problem) for t in tables]
         except ValueError:  # Such as for a class that the fold lacks, which the host deals with.
             return None
         return [rows for rows in found if rows]
@@ -173,7 +174,7 @@ class Stacks:
             failures = ""
             for part, table in zip(("train", "eval"), tables, strict=False):
                 is_eval_set = part == "eval" and run.split is None
-                with blaming_eval_set() if is_eval_set else contextlib.nullcontext():
+                with blaming("eval_set") if is_eval_set else contextlib.nullcontext():
                     if (key := id(table.X)) not in whole:
                         whole[key] = next(sources[key])
                     z = whole[key] if table.at is None else whole[key][table.at]

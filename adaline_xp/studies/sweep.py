@@ -14,16 +14,17 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from adaline_xp import checks
+from adaline_xp.data.digests import digest_arrays
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.estimators.validation import eval_parts
+from adaline_xp.estimators.validation import held_out_rows
 from adaline_xp.inputs import arrays, labels
 from adaline_xp.plot.curves import mean_and_error
-from adaline_xp.solvers.held_out import blaming_eval_set
+from adaline_xp.solvers.held_out import blaming
 from adaline_xp.studies import grid as grids
 from adaline_xp.studies import tables
 from adaline_xp.studies.design import Design, Draw, Run, splits_of_repeats
 from adaline_xp.studies.grid import Grid
-from adaline_xp.studies.identity import Identity, digest_arrays, identities
+from adaline_xp.studies.identity import Identity, identities
 from adaline_xp.studies.journal import Journal, locked
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.rows import Row, relabelled
@@ -199,10 +200,9 @@ def sweep(
     with contextlib.ExitStack() as stack:
         stack.enter_context(arrays.working_on(X))
         rows, held_out = tables.checked(named, X, y, sample_weight, True), None
-        if eval_set is not None:
-            parts = eval_parts(eval_set)
-            with blaming_eval_set():
-                held_out = tables.checked(named, *parts, False)
+        if validation := held_out_rows(eval_set):
+            with blaming(validation.name):
+                held_out = tables.checked(named, *validation[:3], False)
         labelled = is_classifier(named) and rows.y.ndim == 1
         codes = labels.encode(rows.y, labels.find_classes(rows.y)) if labelled else None
         design = Design(len(rows.y), int(rows.X.shape[1]), codes)
