@@ -79,8 +79,8 @@ def test_sparse_chunks_with_duplicate_entries(scheduler):
         return scipy.sparse.csr_matrix((np.tile(chunk / 2, 2).ravel(), columns, starts))
 
     lazy = da.from_array(X, (150, 5)).map_blocks(halved, meta=scipy.sparse.csr_matrix((0, 0)))
-    model = AdalineClassifier().fit(lazy, y)
-    assert_allclose(model.predict_proba(X), AdalineClassifier().fit(X, y).predict_proba(X), atol=0.03)
+    model, local = (AdalineClassifier(algorithm="plain").fit(data, y) for data in (lazy, X))
+    assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=0.03)
 
 
 @pytest.mark.parametrize("at", range(3), ids=["X", "y", "sample_weight"])
@@ -194,13 +194,15 @@ def test_a_task_that_permutes_its_rows_anew_each_time():
     assert model.score(table[:, :5], table[:, 5]) == pytest.approx(1)
 
 
-def test_a_frame_that_is_not_shuffled_stays_lazy_and_reads_only_its_columns(tmp_path, monkeypatch):
-    dd.from_pandas(records(), 2).to_parquet(tmp_path)
+def test_a_frame_that_is_not_shuffled_stays_lazy_and_reads_only_its_columns(monkeypatch):
+    def read(start, columns=None):
+        seen.update(columns)
+        return records()[columns][start : start + 120]
+
     monkeypatch.setattr(dask, "persist", None)
-    frame, seen = dd.read_parquet(tmp_path), set()
-    with dask.callbacks.Callback(posttask=lambda _, out, *__: seen.update(getattr(out, "columns", ()))):
-        assert AdalineRegressor().fit(frame[["x"]], frame.y).coef_ == pytest.approx(2, abs=0.1)
-    assert "x" in seen <= {"x", "y"}
+    frame, seen = dd.from_map(read, [0, 120], meta=records()[:0]), set()
+    assert AdalineRegressor().fit(frame[["x"]], frame.y).coef_ == pytest.approx(2, abs=0.1)
+    assert seen == {"x", "y"}
 
 
 def test_a_shuffle_that_is_redone_in_another_order_is_an_error(client):

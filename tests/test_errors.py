@@ -211,7 +211,9 @@ def test_too_many_weights(kind, targets):
 
 def test_weights_that_outgrow_the_machine(monkeypatch):
     monkeypatch.setattr("adaline_xp.inputs.problem.memory_limit", lambda: 2**29)
-    with pytest.raises(MemoryError, match=r"at least 1.0 GiB for them, and this process may use 0.5"):
+    with pytest.raises(
+        MemoryError, match=r"at least 1.0 GiB for them, and this process may use 0.5"
+    ):
         AdalineClassifier().fit(scipy.sparse.eye_array(32, 2**20, format="csr"), np.arange(32))
 
 

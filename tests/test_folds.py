@@ -109,7 +109,9 @@ def test_a_fold_that_lacks_a_class_is_fitted_without_it(n_classes):
     assert [row["eval_loss"] is None for row in result.rows[:3]] == [True, False, False]
     with pytest.warns(UserWarning, match="Scoring failed"):
         result = sweep(model, X, labels, ALPHAS, cv=KFold(3), scoring="neg_log_loss")
-    assert (result.rows[0]["status"], result.best_estimator_) == ("warned", None)
+    others = result.to_frame().query("fold > 0").groupby("alpha").eval_score.mean()
+    assert (result.rows[0]["status"], result.best_score_) == ("warned", None)
+    assert result.best_params_ == {"alpha": others.idxmax()}
 
 
 @pytest.mark.parametrize("grid", [{}, ALPHAS], ids=["default penalty", "path"])
@@ -226,7 +228,11 @@ def test_x_is_moved_once(backend, monkeypatch):
     assert moves == [X.shape]
 
 
-def test_a_score_that_can_never_work_is_an_error(tmp_path):
+@pytest.mark.filterwarnings("ignore:Scoring failed")
+def test_a_score_that_can_never_work_is_an_error(tmp_path, fold_models):
+    with pytest.raises(ValueError, match="continuous"):
+        sweep(AdalineRegressor(), X, y, {"alpha": range(1, 21)}, cv=9, scoring="accuracy")
+    assert len(fold_models) == 40
     with pytest.raises(ValueError, match="continuous"):
         sweep(AdalineRegressor(), X, y, ALPHAS, cv=2, scoring="accuracy", out=tmp_path / "out")
     assert not (tmp_path / "out").read_text()

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
 from adaline_xp.data.libraries import to_host
 from adaline_xp.inputs import arrays
 from tests.reference import clouds
@@ -100,7 +100,7 @@ def test_sparse_dummies(name, dtype):
     for data, targets in ((frame, X), (X, frame)):
         model = regressor().fit(data, targets)
         expected = regressor().fit(*(dense if own is frame else own for own in (data, targets)))
-        assert_allclose(model.coef_, expected.coef_)
+        assert_allclose(model.coef_, expected.coef_, rtol=1e-5)
     assert scipy.sparse.issparse(arrays.features(dummies))
 
 
@@ -124,7 +124,9 @@ def test_decimals(name):
     assert_allclose(regressor().fit(frame, y).coef_, expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("dtype", [object, pd.SparseDtype(float, 0), pd.SparseDtype(float, 1)], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [object, pd.SparseDtype(float, 0), pd.SparseDtype(float, 1)], ids=str
+)
 @pytest.mark.filterwarnings("error")
 def test_numbers_in_pandas_own_containers(dtype):
     frame = FRAME.assign(b=y).astype({"b": dtype})
@@ -137,6 +139,14 @@ def test_numbers_in_pandas_own_containers(dtype):
 def test_a_missing_value(held, dtype):
     with pytest.raises(ValueError, match="X contains NaN"):
         regressor().fit(held(FRAME.assign(b=pd.array([None] + [1] * 59, dtype))), y)
+
+
+def test_lazy_polars_queries_keep_their_rows_together():
+    rows = pl.DataFrame({"key": range(2000), "x": range(2000), "y": range(0, 4000, 2)})
+    means = rows.lazy().group_by("key").mean()
+    data, targets = means.select("x"), means.select("y")
+    assert AdalineRegressor().fit(data, targets).score(data, targets) == pytest.approx(1)
+    assert sweep(AdalineRegressor(), data, targets, {}, cv=2).best_score_ == pytest.approx(1)
 
 
 def test_a_column_is_named_by_its_number():

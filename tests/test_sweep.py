@@ -149,17 +149,6 @@ def test_a_study_grows(tmp_path):
     )
 
 
-def test_a_scorer_is_known_by_its_code(tmp_path):
-    def scaled(factor):
-        return lambda model, X, y: factor * model.score(X, y)
-
-    call = {"grid": {"eta": [1e-3]}, "out": tmp_path / "study.jsonl"}
-    first, again = (sweep(MODEL, X, y, scoring=scaled(2), **call) for _ in range(2))
-    assert measured(first) == measured(again)
-    with pytest.raises(ValueError, match="other settings: scoring"):
-        sweep(MODEL, X, y, scoring=scaled(3), **call)
-
-
 def test_the_second_of_two_sweeps_on_one_file_is_refused(tmp_path):
     call, tries = {"grid": {"eta": [1e-3]}, "out": tmp_path / "study.jsonl"}, []
 

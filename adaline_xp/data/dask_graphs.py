@@ -67,7 +67,9 @@ def chunks_of(arrays: Sequence[Array]) -> list[list[Delayed]]:
 
 
 def _each_chunk(function: Callable[[Array], Any], arrays: Sequence[Array]) -> list[list[Any]]:
-    return list(dask.compute(*(list(map(dask.delayed(function), own)) for own in chunks_of(arrays))))
+    return list(
+        dask.compute(*(list(map(dask.delayed(function), own)) for own in chunks_of(arrays)))
+    )
 
 
 def checked(function: Callable[[Array], Array], array: Array, example: Array) -> Array:

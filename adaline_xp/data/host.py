@@ -30,7 +30,7 @@ def place(arrays: Arrays, coding: Coding, dtype: np.dtype[Any]) -> InMemory:
 
 @functools.cache
 def _container_limit(root: Path) -> int:
-    """The least memory limit of this process's control groups and their parents, in either version."""
+    """The least limit of this process's control groups and their parents, in either version."""
     limits, listing = [int(psutil.virtual_memory().total)], root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, path = line.split(":", 2)
@@ -40,7 +40,9 @@ def _container_limit(root: Path) -> int:
         # A container often sees its own group at the top, under the path that the host knows.
         for group in (own := Path(path.lstrip("/")), *own.parents):
             with contextlib.suppress(OSError, ValueError):  # No limit is written "max".
-                limits.append(int((root / "sys/fs/cgroup" / controllers / group / name).read_text()))
+                limits.append(
+                    int((root / "sys/fs/cgroup" / controllers / group / name).read_text())
+                )
     return min(limits)
 
 

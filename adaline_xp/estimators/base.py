@@ -24,7 +24,7 @@ from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
 from adaline_xp.estimators.prediction import predict, predict_traced
 from adaline_xp.estimators.validation import EpochInfo, Validation, held_out_rows, listener_for
-from adaline_xp.inputs import arrays, chunks, frames
+from adaline_xp.inputs import arrays, chunks, columns, frames
 from adaline_xp.inputs.problem import make_problem
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
@@ -196,6 +196,7 @@ class Adaline(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        X, y, sample_weight = columns.collected(X, y, sample_weight)
         data, coding = self._encode(
             self._features(X, not resumes), y, sample_weight, resumes, online, classes
         )
@@ -232,7 +233,9 @@ class Adaline(BaseEstimator):
             rows = twin._problem(*parts, resumes=True)
             if (m := rows.data.shape.n_outputs) != data.shape.n_outputs:
                 raise ValueError(f"y has {m} outputs, but the model has {data.shape.n_outputs}.")
-            return HeldOut(rows, self._settings(problem), self._targets(), self._class_weights(), name)
+            return HeldOut(
+                rows, self._settings(problem), self._targets(), self._class_weights(), name
+            )
 
     def _start(self, problem: Problem, resumes: bool, coef: Any, intercept: Any) -> Start:
         m, n = problem.data.coding.n_outputs, problem.data.shape.n_features

@@ -14,7 +14,7 @@ from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_tracer, library_of, to_host
 from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import arrays, labels, weights
+from adaline_xp.inputs import arrays, columns, labels, weights
 from adaline_xp.inputs.problem import matched
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
@@ -153,6 +153,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows that are predicted exactly."""
+        X, y, sample_weight = columns.collected(X, y, sample_weight)
         with arrays.working_on(X):
             predicted, y, weight = matched(self._predicted(X), labels.as_labels(y), sample_weight)
             if predicted.shape != y.shape:

@@ -17,7 +17,7 @@ from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import arrays, weights
+from adaline_xp.inputs import arrays, columns, weights
 from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread
 from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Coding, column_sums
@@ -112,6 +112,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
+        X, y, sample_weight = columns.collected(X, y, sample_weight)
         with arrays.working_on(X):
             predicted, y, weight = matched(
                 self._apply(X, self._activation().function), as_targets(y), sample_weight

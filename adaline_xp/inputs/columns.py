@@ -22,6 +22,18 @@ def as_frame(value: Any) -> Any:
     return arrow.table(value) if arrow and isinstance(value, arrow.RecordBatch) else value
 
 
+def collected(*values: Any) -> list[Any]:
+    """Each `as_frame`. Lazy queries run as one, since a join or a grouping has no fixed order."""
+    lazy = [value for value in values if dependencies.is_polars_lazyframe(value)]
+    frames = iter(dependencies.get_polars().collect_all(lazy) if lazy else ())
+    return [next(frames) if dependencies.is_polars_lazyframe(v) else as_frame(v) for v in values]
+
+
+def is_frame(value: Any) -> bool:
+    """Whether it is a frame or a series in memory."""
+    return dependencies.is_into_dataframe(value) or dependencies.is_into_series(value)
+
+
 def names(X: Any) -> list[Any] | None:
     if dependencies.is_pyarrow_table(X):
         return list(X.column_names)
@@ -71,7 +83,9 @@ def _without_pandas_sparsity(frame: Any) -> Any:
     if not any(sparse):
         return frame
     na = dependencies.get_pandas().NA
-    if all(sparse) and all(dtype.fill_value is not na and dtype.fill_value == 0 for dtype in frame.dtypes):
+    if all(sparse) and all(
+        dtype.fill_value is not na and dtype.fill_value == 0 for dtype in frame.dtypes
+    ):
         return frame.sparse.to_coo()
     return frame.astype({k: own.subtype for k, own in frame.dtypes[sparse].items()})
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
@@ -12,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaline_xp.data.digests import digest_arrays
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.grid import Point
 
 #: These change no result.
 _IGNORED = ("verbose", "warm_start")
+#: Describes code whose results say nothing of it.
+FUNCTION = "function"
 
 
 def digest(value: Any) -> str:
@@ -25,7 +24,7 @@ def digest(value: Any) -> str:
 
 
 def fingerprint(name: str, value: np.random.RandomState | Callable[..., Any]) -> Any:
-    """A function is known by what it returns: its name says little, and its address changes."""
+    """A sample of what a function returns. It tells studies apart, but proves no two the same."""
     if isinstance(value, np.random.RandomState):
         return [np.asarray(part).tolist() for part in value.get_state()]
     if name == "schedule":
@@ -41,7 +40,10 @@ def _described(name: str, value: Any) -> Any:
     """A parameter as JSON holds it. Twelve digits are the same in any `logspace`."""
     value = value.item() if isinstance(value, np.generic) else value
     if callable(value) or isinstance(value, np.random.RandomState):
-        return digest(fingerprint(name, value))
+        try:
+            return digest(fingerprint(name, value))
+        except Exception:  # It may be defined only for the updates or the outputs of its own fit.
+            return FUNCTION
     if isinstance(value, Mapping):
         return sorted([str(key), _described(name, item)] for key, item in value.items())
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -49,29 +51,14 @@ def _described(name: str, value: Any) -> Any:
     return value if isinstance(value, str | bool | None) else repr(value)
 
 
-def described_scoring(scoring: Any, depth: int = 8) -> Any:
-    """A scorer needs a model to run on, so it is known by its code and by what that refers to."""
-    within = functools.partial(described_scoring, depth=depth - 1)
-    if isinstance(scoring, str | bool | int | None) or not depth:
-        return scoring if depth else type(scoring).__name__
-    if isinstance(scoring, float | np.generic):
-        return repr(scoring)
-    if isinstance(scoring, np.ndarray):
-        return digest_arrays([scoring.ravel()])
-    if isinstance(scoring, Mapping):
-        return [[str(key), within(item)] for key, item in scoring.items()]
+def described_scoring(scoring: Any) -> Any:
+    """Names as they are. Nothing describes a function, so its runs are always scored again."""
+    named = scoring.items() if isinstance(scoring, Mapping) else ()
+    if named and all(isinstance(own, str | None) for _, own in named):
+        return [[str(key), own] for key, own in named]
     if isinstance(scoring, list | tuple):
-        return list(map(within, scoring))
-    if isinstance(scoring, functools.partial):
-        return within([scoring.func, scoring.args, scoring.keywords])
-    if inspect.iscode(scoring):
-        return [scoring.co_code.hex(), within(scoring.co_names), within(scoring.co_consts)]
-    if not inspect.isfunction(scoring):
-        return [type(scoring).__name__, within(getattr(scoring, "__dict__", None))]
-    if (scoring.__module__ or "").startswith("sklearn."):
-        return scoring.__name__
-    cells = [cell.cell_contents for cell in scoring.__closure__ or ()]
-    return [scoring.__name__, digest(within([scoring.__code__, scoring.__defaults__, cells]))]
+        return list(scoring)
+    return scoring if isinstance(scoring, str | None) else FUNCTION
 
 
 def described_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,6 +86,7 @@ def _is_random(point: Point) -> bool:
 def identities(runs: Iterable[Run], scoring: Any) -> Iterable[Identity]:
     """The runs of a point stand together."""
     point, described = None, described_scoring(scoring)
+    alike: dict[str, list[int]] = {}
     for run in runs:
         if run.point is not point:
             point, random = run.point, _is_random(run.point)
@@ -106,6 +94,11 @@ def identities(runs: Iterable[Run], scoring: Any) -> Iterable[Identity]:
             own = point.model.get_params(deep=False) | step
             settings = described_parameters(own | {"eta_rel": point.values.get("eta_rel")})
             settings |= {"estimator": type(point.model).__name__, "scoring": described}
+            for name in [name for name in ("loss", "schedule") if callable(own[name])]:
+                # Two functions of one grid may differ only where their samples do not look.
+                seen = alike.setdefault(settings[name], [])
+                seen += [] if id(own[name]) in seen else [id(own[name])]
+                settings[name] += "'" * seen.index(id(own[name]))
         start = [_described("random_state", run.random_state)] if random else None
         split = run.split and run.split.digest
         yield Identity(settings, run.draw._asdict() | {"split": split, "start": start})

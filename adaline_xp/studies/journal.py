@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+from sklearn.metrics import get_scorer_names
 
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.studies import version_1
+from adaline_xp.studies import stored_models, version_1
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.grid import Grid
-from adaline_xp.studies.identity import Identity, described_parameters
-from adaline_xp.studies.rows import Row
+from adaline_xp.studies.identity import FUNCTION, Identity, described_parameters
+from adaline_xp.studies.rows import Row, scores
+from adaline_xp.studies.stacks import Finished
+from adaline_xp.studies.user_code import UserCode
 
-FORMAT, VERSION = "adaline_xp.sweep", 2
+FORMAT, VERSION = "adaline_xp.sweep", 3
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
 _STAMP = {"format": str, "format_version": int, "data": str}
 _STAMPS: dict[int, dict[str, Any]] = {
     1: _STAMP | {"settings": str},
     2: _STAMP | {"settings": dict, "grid": list, "draw": dict, "continues": str | None},
 }
+_STAMPS[3] = _STAMPS[2] | {"code": str | None, "model": dict | None}
 _COLUMNS = {"run", "n_samples", "status", "final_cost", "train_score", "eval_score", "costs"}
 
 
@@ -55,13 +61,51 @@ def locked(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         yield file
 
 
-class Journal:
-    """`data` is the digest of the study's arrays."""
+def _upgraded(stamp: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 has no model and no `code`, and describes a scoring function by its bytecode."""
+    if stamp["format_version"] == 2 and isinstance(
+        scoring := stamp["settings"].get("scoring"), list
+    ):
+        names = [own[-1] if isinstance(own, list) and own else own for own in scoring]
+        if not all(name is None or name in get_scorer_names() for name in names):
+            stamp["settings"]["scoring"] = FUNCTION
+    return {"code": None, "model": None} | stamp
 
-    def __init__(self, file: IO[bytes], data: str, estimator: Adaline, grid: Grid) -> None:
+
+def _same_scores(first: Row, second: Row) -> bool:
+    old, new = scores(first), scores(second)
+    return list(old) == list(new) and all(
+        a == b or (None not in (a, b) and math.isclose(a, b, rel_tol=1e-9))
+        for a, b in zip(old.values(), new.values(), strict=True)
+    )
+
+
+class _Line(NamedTuple):
+    row: Row
+    code: str | None = None
+    #: Its number and its place in the file, if it has a model. Those stay there until needed.
+    model_at: tuple[int, int] | None = None
+
+
+class Journal:
+    """`data` is the digest of the study's arrays, and `identities` has one for each run."""
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        data: str,
+        estimator: Adaline,
+        grid: Grid,
+        identities: Sequence[Identity],
+        keeps_models: bool,
+    ) -> None:
         self.file, self.data, self.estimator, self.grid = file, data, estimator, grid
+        self.identities, self.keeps_models = identities, keeps_models
         #: The hash of the file's rows of version 1, once they have been found to be this study's.
         self.continues: str | None = None
+        self._code = UserCode()
+        #: The lines that still hold, by the number of their run.
+        self._valid: dict[int, _Line] = {}
 
     def _refusal(self, why: str) -> ValueError:
         return ValueError(f"{self.file.name} {why}. Choose another out.")
@@ -85,7 +129,7 @@ class Journal:
             )
         if stamp["data"] != self.data:
             raise self._refusal("holds a sweep made from other data")
-        return stamp, row
+        return _upgraded(stamp), row
 
     def _identity(self, stamp: dict[str, Any], present: Identity, defaults: Row) -> Identity:
         """A parameter that a later release added had its default."""
@@ -115,34 +159,70 @@ class Journal:
         self.continues = stamp
         return version_1.matches(rows, self.grid, runs, grid is self.grid)
 
-    def resume(self, runs: Sequence[Run], identities: Sequence[Identity]) -> dict[str, Row]:
-        """The finished rows, by their keys. One that a killed process left half written is cut."""
-        self.file.seek(0)
-        *lines, torn = self.file.read().split(b"\n")
-        parsed = [self._parsed(number, line) for number, line in enumerate(lines, 1)]
-        if torn[: len(_OPENING)] != _OPENING[: len(torn)]:
-            raise self._refusal("ends in something other than a row of a sweep")
+    def _read(self, runs: Sequence[Run]) -> dict[str, _Line]:
+        """The last line of each key. One that a killed process left half written is cut."""
         defaults = described_parameters(type(self.estimator)().get_params())  # type: ignore[call-arg]
-        finished, old_stamps, old_rows = {}, set(), []
-        for stamp, row in parsed:
+        lines, old_stamps, old_rows, first = {}, set(), [], self.identities[0]
+        end = self.file.seek(0)
+        for number, text in enumerate(self.file, 1):
+            if not text.endswith(b"\n"):
+                if text[: len(_OPENING)] != _OPENING[: len(text)]:
+                    raise self._refusal("ends in something other than a row of a sweep")
+                break
+            stamp, row = self._parsed(number, text)
             if stamp["format_version"] == 1:
                 old_stamps.add(stamp["settings"])
                 old_rows.append(row)
             else:
-                finished[self._identity(stamp, identities[0], defaults).key()] = row
+                line = _Line(row, stamp["code"], (number, end) if stamp["model"] else None)
+                lines[self._identity(stamp, first, defaults).key()] = line
                 self.continues = self.continues or stamp["continues"]
-        for run, row in (
-            self._of_version_1(old_stamps, old_rows, runs, identities[0]) if old_rows else ()
-        ):
-            finished.setdefault(identities[run.number].key(), row)
-        self.file.truncate(self.file.tell() - len(torn))
-        return finished
+            end += len(text)
+        for run, row in self._of_version_1(old_stamps, old_rows, runs, first) if old_rows else ():
+            lines.setdefault(self.identities[run.number].key(), _Line(row))
+        self.file.truncate(end)
+        return lines
 
-    def append(self, finished: Iterable[tuple[Identity, Row]]) -> None:
+    def resume(self, runs: Sequence[Run], distinct: Iterable[Run]) -> dict[int, Row]:
+        """The rows of those `distinct` runs that need no training, by their numbers."""
+        lines = self._read(runs)
+        for run in distinct:
+            if line := lines.get(self.identities[run.number].key()):
+                scorable = (
+                    line.model_at or not self.keeps_models or line.row["status"] == "diverged"
+                )
+                if scorable and self._code.is_unchanged(run, line.row, line.code):
+                    self._valid[run.number] = line
+        return {number: line.row for number, line in self._valid.items()}
+
+    def has_model(self, run: Run) -> bool:
+        """Such a run's scores came from code that may have changed since."""
+        return run.number in self._valid and self._valid[run.number].model_at is not None
+
+    def stored(self, run: Run) -> tuple[Row, dict[str, Any]]:
+        """The row and the fitted attributes of a run that has a model."""
+        row, _, at = self._valid[run.number]
+        assert at is not None
+        self.file.seek(at[1])
+        try:
+            return row, stored_models.decoded(json.loads(self.file.readline())["model"])
+        except (ValueError, KeyError, TypeError, EOFError) as error:
+            raise self._refusal(f"has a damaged model in line {at[0]}") from error
+
+    def append(self, finished: Iterable[Finished]) -> None:
+        """A run that was only scored again gets a new line if its scores have changed."""
         stamp = {"format": FORMAT, "format_version": VERSION, "data": self.data}
         study = {"grid": list(self.grid), "continues": self.continues}
-        for identity, row in finished:
-            line = json.dumps(stamp | identity._asdict() | study | row, allow_nan=False)
-            self.file.write(line.encode() + b"\n")
+        self.file.seek(0, os.SEEK_END)
+        for run, row, model in finished:
+            if run.number in self._valid and _same_scores(self._valid[run.number].row, row):
+                continue
+            kept = self.keeps_models and row["status"] != "diverged"
+            own = {
+                "code": self._code.of(run, row),
+                "model": stored_models.encoded(model) if kept else None,
+            }
+            line = stamp | self.identities[run.number]._asdict() | study | row | own
+            self.file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
         self.file.flush()
         os.fsync(self.file.fileno())

@@ -25,6 +25,25 @@ def labels(run: Run) -> Row:
     return {key: cell(value) for key, value in named.items()}
 
 
+def scores(row: Row) -> Row:
+    """The columns that come from scoring a model."""
+    own = (key for key in row if key.startswith(("train_", "eval_")) and key != "train_loss")
+    return {key: row[key] for key in own}
+
+
+def with_scores(row: Row, new: Row) -> Row:
+    old = scores(row)
+    others = [(key, value) for key, value in row.items() if key not in old]
+    at = [key for key, _ in others].index("train_loss") + 1
+    return dict(others[:at]) | new | dict(others[at:])
+
+
+def verdict(warning: str, failure: str) -> Row:
+    """`status` and `message` of a run that did not diverge, from its fit's and its scorers'."""
+    message = " ".join(filter(None, (warning, failure)))
+    return {"status": "warned" if message else "ok", "message": message}
+
+
 def relabelled(row: Row, run: Run) -> Row:
     """The measurements of one run, for another that is the same but for its place in a grid."""
     keys = list(row)

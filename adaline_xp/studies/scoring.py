@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn.metrics import check_scoring, get_scorer
+from sklearn.utils.validation import validate_data
 
+from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.libraries import to_host
@@ -18,16 +21,28 @@ from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule import losses
 from adaline_xp.rule.gradient import targets
 from adaline_xp.rule.losses import Loss
+from adaline_xp.studies import routing
+from adaline_xp.studies.identity import FUNCTION, described_scoring
 from adaline_xp.studies.tables import Table
 
 #: The most elements of Z at a time.
 _MOST_SCORES = 1 << 24
 #: These depend on the rows only through their Gram matrix.
 _QUADRATIC = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
+#: These are means over rows, so they exist for rows that lack a class, which scikit-learn refuses.
+_MEANS = (
+    "neg_log_loss",
+    "neg_brier_score",
+    "top_k_accuracy",
+    "d2_log_loss_score",
+    "d2_brier_score",
+)
+#: What `make_scorer` gives. It only asks a model for predictions.
+_OF_PREDICTIONS = type(get_scorer("r2"))
+#: How the message of a run begins its part on scoring.
+FAILED = "Scoring failed:"
 
-
-def _own_score(model: Adaline, X: Array, y: Host, **weight: Host) -> float:
-    return float(model.score(X, y, **weight))
+Scores: TypeAlias = dict[str, float | None]
 
 
 def _with_weights(model: Adaline, W: Host) -> Adaline:
@@ -64,68 +79,126 @@ def mean_loss(model: Adaline, loss: Loss, z: Host, table: Table) -> float | None
     return float(np.average(cost, weights=table.weight)) if weighs else None
 
 
-class Scoring:
-    """`scoring`, as `GridSearchCV` reads it. Of several, the first is also "score"."""
+def _require_names(names: Sequence[Any]) -> None:
+    if not names or "loss" in names or "score" in names[1:]:
+        raise ValueError('scoring must name at least one score, and none "loss" or "score".')
 
-    def __init__(self, scoring: Any) -> None:
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value := checks.scalar(value), Real):
+        raise ValueError(f"scoring must give a number for {name!r}; got {value!r}.")
+    return float(value)
+
+
+def _with_every_class(z: Host, y: Host, classes: Host, weight: Any) -> tuple[Host, Host, Host]:
+    """The same rows, and one of no weight for each class."""
+    weight = np.ones(len(y)) if weight is None else to_host(weight)
+    spare = 0, len(classes)
+    return np.pad(z, (spare, (0, 0))), np.concatenate([y, classes]), np.pad(weight, spare)
+
+
+class Scoring:
+    """`scoring`, as `GridSearchCV` reads it. Of several, the first is also "score".
+
+    `metadata` names what the scorers can be given.
+    """
+
+    def __init__(self, scoring: Any, estimator: Adaline, metadata: Collection[str]) -> None:
+        self._subclassed = not type(estimator).__module__.startswith("adaline_xp.")
+        #: Whether the scores depend on more than the names of the scorers and the weights.
+        self.opaque = (
+            described_scoring(scoring) == FUNCTION
+            or self._subclassed
+            or bool(metadata and routing.is_enabled())
+        )
         if isinstance(scoring, list | tuple | set):
             if not all(isinstance(name, str) for name in scoring):
                 raise ValueError("A list in scoring must hold names. Put functions in a dict.")
             names = sorted(scoring) if isinstance(scoring, set) else scoring
             scoring = {name: name for name in names}
-        named = dict(scoring) if isinstance(scoring, Mapping) else {"score": scoring}
-        if not named or "loss" in named or "score" in list(named)[1:]:
-            raise ValueError('scoring must name at least one score, and none "loss" or "score".')
-        self._worked: set[str] = set()
-        self._told: set[str] = set()
-        self.default = all(own is None for own in named.values())
-        self.quadratic = all(own in _QUADRATIC for own in named.values())
-        self.scorers: dict[str, Callable[..., Any]] = {
-            name: _own_score if own is None else get_scorer(own) for name, own in named.items()
+        self._named = dict(scoring) if isinstance(scoring, Mapping) else {"score": scoring}
+        _require_names(list(self._named))
+        self.default = not self.opaque and all(own is None for own in self._named.values())
+        self.quadratic = not self.opaque and all(own in _QUADRATIC for own in self._named.values())
+        self.scorers = {name: check_scoring(estimator, own) for name, own in self._named.items()}
+        self._requests = {
+            name: routing.requests(scorer, "score", {"sample_weight", *metadata})
+            for name, scorer in self.scorers.items()
         }
+        for name, wanted in self._requests.items():
+            if "sample_weight" in metadata and not (wanted or routing.is_enabled()):
+                message = f"The scorer for {name!r} takes no sample_weight, so it weighs no rows."
+                warnings.warn(message, stacklevel=3)
+        #: Each scorer's first error, until it has worked.
+        self._errors: dict[str, Exception | None] = {}
+        self._told: set[str] = set()
 
-    def columns(self, part: str, found: Mapping[str, float | None]) -> dict[str, float | None]:
-        named = {f"{part}_{name}": found.get(name) for name in self.scorers}
+    def columns(self, part: str, found: Scores) -> Scores:
+        named = {f"{part}_{name}": value for name, value in found.items()}
         return {f"{part}_score": next(iter(named.values()))} | named
 
-    def _call(self, name: str, model: Adaline, z: Host, table: Table) -> float:
-        scorer = self.scorers[name]
-        if scorer is _own_score or type(scorer).__module__.startswith("sklearn."):
-            # These only ask for predictions, which a model with identity weights makes from Z.
-            m = z.shape[1]
-            model, X = _with_weights(model, np.eye(m, 1 + m, 1, z.dtype)), z
-            model.algorithm = "plain"
-        else:
-            X = table.gathered().X
-        if table.weight is not None:
-            try:
-                return float(scorer(model, X, table.y, sample_weight=table.weight))
-            except TypeError as error:
-                if "sample_weight" not in str(error):
-                    raise
-                message = f"The scorer for {name!r} takes no sample_weight, so it weighs no rows."
-                warnings.warn(message, stacklevel=2)
-        return float(scorer(model, X, table.y))
+    def blank(self) -> Scores:
+        """The columns that are known before any scorer has run."""
+        none: Scores = dict.fromkeys(self.scorers)
+        return {"eval_loss": None} | self.columns("train", none) | self.columns("eval", none)
 
-    def of(self, model: Adaline, z: Host, table: Table) -> tuple[dict[str, float | None], str]:
+    def error(self) -> Exception | None:
+        """That of a scorer which has been tried, and has never worked."""
+        return next(filter(None, self._errors.values()), None)
+
+    def _metadata(self, name: str, table: Table) -> dict[str, Any]:
+        given, wanted = table.given, self._requests[name].items()
+        if given is None:
+            return {"sample_weight": table.weight}
+        return {k: given.rows_of(given.metadata[own]) for k, own in wanted if own in given.metadata}
+
+    def _call(self, name: str, model: Adaline, z: Host, table: Table) -> Any:
+        own, scorer, given = self._named[name], self.scorers[name], table.given
+        y = given.rows_of(given.y) if given and callable(own) else table.y
+        metadata = self._metadata(name, table)
+        if self._subclassed or not (own is None or isinstance(scorer, _OF_PREDICTIONS)):
+            if given is None or given.X is None:
+                return scorer(model, table.gathered().X, y, **metadata)
+            model, X = copy.copy(model), given.frame()
+            validate_data(model, X, skip_check_array=True)  # It takes the columns' names.
+            return scorer(model, X, y, **metadata)
+        # A model with identity weights makes the same predictions from Z.
+        model = _with_weights(model, np.eye(z.shape[1], 1 + z.shape[1], 1, z.dtype))
+        model.algorithm = "plain"
+        if (
+            own in _MEANS
+            and y.ndim == 1
+            and not np.isin(classes := getattr(model, "classes_", ()), y).all()
+        ):
+            z, y, metadata["sample_weight"] = _with_every_class(
+                z, y, np.asarray(classes), metadata.get("sample_weight")
+            )
+        return scorer(model, z, y, **metadata)
+
+    def _tried(self, name: str, model: Adaline, z: Host, table: Table) -> tuple[Scores, str]:
+        try:
+            result = self._call(name, model, z, table)
+        except Exception as error:  # As in `GridSearchCV`: the fault may be this run's or fold's.
+            if self._named[name] is None:
+                raise
+            self._errors.setdefault(name, error)
+            return {name: None}, str(error)
+        self._errors[name] = None
+        several = isinstance(result, Mapping) and list(self.scorers) == ["score"]
+        values = {k: _number(k, v) for k, v in (result if several else {name: result}).items()}
+        _require_names(list(values))
+        why = next((f"{k} is {v}." for k, v in values.items() if not math.isfinite(v)), "")
+        return {k: v if math.isfinite(v) else None for k, v in values.items()}, why
+
+    def of(self, model: Adaline, z: Host, table: Table) -> tuple[Scores, str]:
         """The scores on the rows of `table`, whose Z is given, and why any is missing."""
-        found: dict[str, float | None] = {}
+        found: Scores = {}
         failure = ""
-        for name, scorer in self.scorers.items():
-            try:
-                found[name] = value = self._call(name, model, z, table)
-            except (ValueError, AttributeError) as error:
-                # Once it has worked, the fault is a fold's, such as a class that it lacks.
-                if isinstance(error, ValueError) and (
-                    scorer is _own_score or name not in self._worked
-                ):
-                    raise
-                value, why = math.nan, str(error)
-            else:
-                self._worked.add(name)
-                why = f"{name} is {value}."
-            if not math.isfinite(value):
-                found[name], failure = None, f"Scoring failed: {why}"
+        for name in self.scorers:
+            own, why = self._tried(name, model, z, table)
+            found |= own
+            if None in own.values():
+                failure = f"{FAILED} {why}"
                 if failure not in self._told:
                     self._told.add(failure)
                     warnings.warn(failure, stacklevel=2)

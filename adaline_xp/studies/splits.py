@@ -11,6 +11,8 @@ from sklearn import model_selection
 
 from adaline_xp._types import Host
 from adaline_xp.data.libraries import to_host
+from adaline_xp.studies import routing
+from adaline_xp.studies.tables import Table
 
 
 class Split(NamedTuple):
@@ -53,26 +55,29 @@ def _split(train: Any, test: Any, n_rows: int) -> Split:
 class Folds:
     """`cv`, as `GridSearchCV` reads it, except that a number of folds respects `groups`.
 
-    With `classifies`, y holds class numbers.
+    `codes` has each row's class number, if it has one.
     """
 
-    def __init__(self, cv: Any, y: Host, groups: Any, classifies: bool) -> None:
-        self._y, self._groups = y, None if groups is None else to_host(groups)
-        if self._groups is not None and self._groups.shape != y.shape[:1]:
-            raise ValueError(
-                f"groups must have one entry for each of the {len(y)} rows; got shape "
-                f"{self._groups.shape}."
-            )
-        self._classifies = classifies
+    def __init__(self, cv: Any, rows: Table, codes: Host | None) -> None:
+        assert rows.given is not None
+        given, y, self._codes = rows.given, rows.y if codes is None else codes, codes
+        self._n_rows, classifies = len(y), codes is not None
         self._splitter = model_selection.check_cv(cv, y, classifier=classifies)
         #: Whether repeats deal the rows anew. A splitter's folds are the user's own choice.
         self.reshuffles = isinstance(cv, Integral)
-        if self.reshuffles and groups is not None:
+        if self.reshuffles and "groups" in given.metadata:
             stratified = isinstance(self._splitter, model_selection.StratifiedKFold)
             kind = "StratifiedGroupKFold" if stratified else "GroupKFold"
             self._splitter = getattr(model_selection, kind)(cv)
-        self._rows = np.empty((len(y), 0))
-        self.count = int(self._splitter.get_n_splits(self._rows, y, self._groups))
+        if type(self._splitter).__module__.startswith("sklearn."):
+            # These read no X, and only compare labels, so they serve any library and any type.
+            self._data = np.empty((len(y), 0)), y
+        else:
+            self._data = rows.X if given.X is None else given.X, given.y
+        wanted = routing.requests(self._splitter, "split", given.metadata)
+        self._metadata = {} if routing.is_enabled() else {"groups": None}
+        self._metadata |= {name: given.metadata[source] for name, source in wanted.items()}
+        self.count = int(self._splitter.get_n_splits(*self._data, **self._metadata))
         if not self.count:
             raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
 
@@ -80,10 +85,10 @@ class Folds:
         splitter = self._splitter
         if seed is not None:
             splitter = type(splitter)(self.count, shuffle=True, random_state=seed)
-        pairs = splitter.split(self._rows, self._y, self._groups)
-        splits = [_split(train, test, len(self._y)) for train, test in pairs]
-        for fold, split in enumerate(splits if self._classifies else ()):
-            if not np.ptp(self._y[split.train]):
+        pairs = splitter.split(*self._data, **self._metadata)
+        splits = [_split(train, test, self._n_rows) for train, test in pairs]
+        for fold, split in enumerate(splits):
+            if self._codes is not None and not np.ptp(self._codes[split.train]):
                 raise ValueError(
                     f"Fold {fold} of cv trains on only one class. Use stratified or shuffled folds."
                 )

@@ -7,7 +7,7 @@ import copy
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,8 +29,8 @@ from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import stacking_key, train
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.fold_factors import FoldFactors
-from adaline_xp.studies.rows import Row, cell, labels
-from adaline_xp.studies.scoring import Scoring, mean_loss, scores_of
+from adaline_xp.studies.rows import Row, cell, labels, verdict, with_scores
+from adaline_xp.studies.scoring import FAILED, Scoring, mean_loss, scores_of
 from adaline_xp.studies.tables import Table
 
 #: These bound what a killed study loses: the outputs side by side, and the runs along a path.
@@ -51,6 +51,10 @@ class Finished(NamedTuple):
     run: Run
     row: Row
     model: Adaline
+
+
+#: Gives the row and the fitted attributes that a file holds of a run.
+Stored: TypeAlias = Callable[[Run], tuple[Row, dict[str, Any]]]
 
 
 def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
@@ -83,6 +87,7 @@ class Stacks:
     ) -> None:
         start, self.template = time.perf_counter(), copy.copy(model)
         self.rows, self.held_out = rows, held_out
+        self.tables = [rows, held_out] if held_out else [rows]
         self.problem = self.template._problem(*rows.as_weights())
         self.data = self.problem.data
         self.transfer_seconds = transfer_seconds + time.perf_counter() - start
@@ -143,7 +148,7 @@ class Stacks:
         solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
         if self._factors and solved and scoring.quadratic and not first.model._classifies:
             return [Table(*factor.data(None)) for factor in self._factors()]  # type: ignore[arg-type]
-        return [self.rows, self.held_out] if self.held_out else [self.rows]
+        return self.tables
 
     def _on_gpu(self, model: Adaline, tables: list[Table]) -> list[HeldOut] | None:
         """The tables, to be scored where they lie. Fetching Z would take longer than a fit."""
@@ -152,7 +157,9 @@ class Stacks:
         unweighted = copy.copy(model)
         unweighted.class_weight = None
         try:
-            found = [unweighted._held_out(Validation(*t.as_weights()), self.problem) for t in tables]
+            found = [
+                unweighted._held_out(Validation(*t.as_weights()), self.problem) for t in tables
+            ]
         except ValueError:  # Such as for a class that the fold lacks, which the host deals with.
             return None
         return [rows for rows in found if rows]
@@ -161,14 +168,14 @@ class Stacks:
         tables, models = self._tables(sound[0], scoring), [fitted.model for fitted in sound]
         if scoring.default and (placed := self._on_gpu(models[0], tables)):
             return (_default_scores(model, placed, scoring) for model in models)
-        return self._scores_on_host(sound, tables, scoring)
+        return self._scores_on_host([fitted.run for fitted in sound], models, tables, scoring)
 
     def _scores_on_host(
-        self, sound: Sequence[Fitted], tables: list[Table], scoring: Scoring
+        self, runs: Sequence[Run], models: Sequence[Adaline], tables: list[Table], scoring: Scoring
     ) -> Iterator[tuple[Row, str]]:
-        models = [fitted.model for fitted in sound]
+        loss = models[0]._settings(self.problem).loss
         sources = {id(table.X): scores_of(models, table.X) for table in tables}
-        for run, model, settings, _ in sound:
+        for run, model in zip(runs, models, strict=True):
             whole: dict[int, Host] = {}
             found: Row = {}
             failures = ""
@@ -181,19 +188,18 @@ class Stacks:
                     scores, failure = scoring.of(model, z, table)
                 found, failures = found | scoring.columns(part, scores), failures or failure
                 if part == "eval":
-                    found["eval_loss"] = mean_loss(model, settings.loss, z, table)
+                    found["eval_loss"] = mean_loss(model, loss, z, table)
             yield found, failures
 
     def _row(self, fitted: Fitted, scores: Row, failure: str) -> Row:
         (run, _, settings, outcome), data = fitted, self.data
-        message = " ".join(str(m) for m in (outcome.error or outcome.warning, failure) if m)
+        state = verdict(str(outcome.error or outcome.warning or ""), failure)
         cost = None if outcome.error else float(outcome.costs[-1])
         # The automatic solver has no use for λmax, which would take as many passes as a fold.
         skips = run.split is not None and settings.eta is None
         return labels(run) | {
             "n_samples": len(self.rows.y),
-            "status": "diverged" if outcome.error else "warned" if message else "ok",
-            "message": message,
+            **state | ({"status": "diverged"} if outcome.error else {}),
             "final_cost": cost,
             "train_loss": cost and cost / self.problem.total_weight,
             **scores,
@@ -218,11 +224,14 @@ class Stacks:
         times = {"compile_seconds": compiling, "run_seconds": seconds - compiling}
         sound = [fitted for fitted in fits if not fitted.outcome.error]
         scores = self._scores(sound, scoring) if sound else iter(())
-        empty = {"eval_loss": None} | scoring.columns("train", {}) | scoring.columns("eval", {})
         finished = []
         for fitted in fits:
             found, failure = ({}, "") if fitted.outcome.error else next(scores)
-            row = self._row(fitted, empty | found, failure) | times | {"shared_by": len(stack)}
+            row = (
+                self._row(fitted, scoring.blank() | found, failure)
+                | times
+                | {"shared_by": len(stack)}
+            )
             row = {key: cell(value) for key, value in row.items()}
             row["costs"] = list(map(cell, fitted.outcome.costs.tolist()))
             finished.append(Finished(fitted.run, row, fitted.model))
@@ -235,12 +244,31 @@ class Stacks:
         fitting = _MOST_BYTES // (8 * copies * shape.n_outputs * (1 + shape.n_features))
         return max(1, min(fitting, _MOST_IN_TURN if in_turn else _MOST_OUTPUTS // shape.n_outputs))
 
-    def train(
-        self, runs: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
-    ) -> Iterator[list[Finished]]:
+    def _stacked(self, runs: list[Run]) -> Iterator[list[Run]]:
         own = {run.number: self._model(run)._settings(self.problem) for run in runs}
         n_rows = self.data.shape.n_rows
         for alike in grouped(runs, lambda run: stacking_key(own[run.number], n_rows) or run.number):
             alike.sort(key=lambda run: -own[run.number].alpha)  # Neighbours share a path.
             for at in spans(0, len(alike), self._stack_size(own[alike[0].number])):
-                yield self._finish(alike[at], scoring, lender, progress)
+                yield alike[at]
+
+    def train(
+        self, runs: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
+    ) -> Iterator[list[Finished]]:
+        for stack in self._stacked(runs):
+            yield self._finish(stack, scoring, lender, progress)
+
+    def score_again(
+        self, runs: list[Run], scoring: Scoring, stored: Stored
+    ) -> Iterator[list[Finished]]:
+        for stack in self._stacked(runs):
+            rows, attributes = zip(*map(stored, stack), strict=True)
+            models, finished = list(map(self._model, stack)), []
+            for model, own in zip(models, attributes, strict=True):
+                model.__dict__ |= own
+            scores = self._scores_on_host(stack, models, self.tables, scoring)
+            for run, row, model, (found, failure) in zip(stack, rows, models, scores, strict=True):
+                found = {key: cell(value) for key, value in (scoring.blank() | found).items()}
+                state = verdict(row["message"].partition(FAILED)[0].rstrip(), failure)
+                finished.append(Finished(run, with_scores(row, found) | state, model))
+            yield finished

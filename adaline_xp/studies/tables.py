@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils import _safe_indexing  # Public, despite its name.
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_sparse, library_of, to_host
 from adaline_xp.data.placement import place
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.inputs import arrays, labels, weights
+from adaline_xp.inputs import arrays, chunks, columns, labels, weights
 from adaline_xp.inputs.problem import as_targets, matched
 from adaline_xp.rule.gradient import Coding
+from adaline_xp.studies import routing
 
 
 def take(X: Array, at: Host, axis: int = 0) -> Array:
@@ -27,20 +29,46 @@ def take(X: Array, at: Host, axis: int = 0) -> Array:
     return X[:, where] if axis else X[where]
 
 
+class Given(NamedTuple):
+    """The data as a user's own splitter or scorer expects them, with their names and index."""
+
+    #: None unless it is a frame.
+    X: Any
+    y: Any
+    #: `sample_weight` and `groups`, if there are any.
+    metadata: dict[str, Any]
+    #: The positions of those that count, if not all do.
+    rows: Host | None = None
+    columns: Host | None = None
+
+    def rows_of(self, value: Any) -> Any:
+        return value if self.rows is None else _safe_indexing(value, self.rows)
+
+    def frame(self) -> Any:
+        X = self.rows_of(self.X)
+        return X if self.columns is None else _safe_indexing(X, self.columns, axis=1)
+
+
 class Table(NamedTuple):
     X: Array
     y: Host
     weight: Host | None = None
     #: If only some rows of X count: their positions. `y` and `weight` are of those rows.
     at: Host | None = None
+    #: None for rows that only stand for others, as a factor's do.
+    given: Given | None = None
 
     def among(self, at: Host) -> Table:
         """Some rows, with no copy of X."""
-        return Table(self.X, self.y[at], None if self.weight is None else self.weight[at], at)
+        weight = None if self.weight is None else self.weight[at]
+        return Table(self.X, self.y[at], weight, at, self.given and self.given._replace(rows=at))
 
     def gathered(self, columns: Host | None = None) -> Table:
         X = self.X if self.at is None else take(self.X, self.at)
-        return Table(X if columns is None else take(X, columns, 1), self.y, self.weight)
+        if columns is None:
+            return self._replace(X=X, at=None)
+        given = self.given and self.given._replace(columns=columns)
+        return Table(take(X, columns, 1), self.y, self.weight, None, given)
 
     def as_weights(self) -> tuple[Array, Host, Host | None]:
         """X, y and weights for all rows. Those that do not count weigh 0, and lose their y."""
@@ -61,10 +89,41 @@ class Table(NamedTuple):
         return self._replace(X=X)
 
 
-def checked(model: Adaline, X: Any, y: Any, sample_weight: Any, reset: bool) -> Table:
-    y = labels.as_labels(y) if is_classifier(model) else as_targets(y)
-    X, y, weight = matched(model._features(X, reset), y, sample_weight)
-    weights.total(weight, X.shape[0])
+def checked(
+    model: Adaline, X: Any, y: Any, sample_weight: Any, groups: Any = None, held_out: bool = False
+) -> Table:
+    """The model takes the names of X's columns, unless the rows are `held_out`."""
+    X, y, sample_weight, groups = columns.collected(X, y, sample_weight, groups)
+    matrix, targets, weight, own_groups = chunks.together(
+        X=model._features(X, reset=not held_out),
+        y=labels.as_labels(y) if is_classifier(model) else as_targets(y),
+        sample_weight=None
+        if sample_weight is None
+        else arrays.numeric(sample_weight, "sample_weight"),
+        groups=arrays.unwrap(groups, "groups") if chunks.is_lazy(groups) else None,
+    )
+    matrix, targets, weight = matched(matrix, targets, weight)
+    weights.total(weight, matrix.shape[0])
+    table = Table(matrix, to_host(targets), None if weight is None else to_host(weight))
     if not is_classifier(model):
-        arrays.require_finite(to_host(y), "y")
-    return Table(X, to_host(y), None if weight is None else to_host(weight))
+        arrays.require_finite(table.y, "y")
+    metadata = {}
+    if weight is not None:
+        metadata["sample_weight"] = (
+            sample_weight if columns.is_frame(sample_weight) else table.weight
+        )
+    if groups is not None:
+        on_host = to_host(groups if own_groups is None else own_groups)
+        if on_host.shape != table.y.shape[:1]:
+            raise ValueError(
+                f"groups must have one entry for each of the {len(table.y)} rows; got shape "
+                f"{on_host.shape}."
+            )
+        metadata["groups"] = groups if columns.is_frame(groups) else on_host
+    if not held_out:
+        source = routing.requests(model, "fit", metadata).get("sample_weight")
+        table = table._replace(weight=source and to_host(arrays.numeric(metadata[source], source)))
+    given = Given(
+        X if columns.is_frame(X) else None, y if columns.is_frame(y) else table.y, metadata
+    )
+    return table._replace(given=given)

@@ -20,7 +20,7 @@ from adaline_xp.studies.design import Design, Run
 from adaline_xp.studies.fold_factors import FoldFactors
 from adaline_xp.studies.scoring import Scoring
 from adaline_xp.studies.splits import Split
-from adaline_xp.studies.stacks import Finished, Stacks, grouped
+from adaline_xp.studies.stacks import Finished, Stacks, Stored, grouped
 from adaline_xp.studies.tables import Table
 
 
@@ -93,19 +93,28 @@ class Trainer:
             method = stacking_key(run.point.settings(), self.design.n_rows), bool(model.batch_size)
         return run.draw, model.activation, repr(getattr(model, "class_weight", None)), method
 
-    def train(self, runs: Sequence[Run], progress: Progress) -> Iterator[list[Finished]]:
-        """The runs of each stack, as it finishes."""
+    def _sharing_rows(self, runs: Sequence[Run]) -> Iterator[list[list[Run]]]:
+        """Each family, fold by fold."""
         for on_backend in grouped(runs, lambda run: run.point.model.backend):
             for family in grouped(on_backend, self._family):
-                folds = grouped(family, lambda run: run.split and run.split.digest)
-                lenders: dict[Hashable, Lender] = {}
-                for alike in folds:
-                    stacks, lender = self._stacks(alike[0]), None
-                    if alike[0].split and not alike[0].draw.n_samples:
-                        classes = tuple(getattr(stacks.template, "classes_", ()))
-                        lender = lenders.setdefault(classes, Lender(len(folds)))
-                    yield from stacks.train(alike, self.scoring, lender, progress)
-                    del stacks  # Its copy of any subset, before the next is made.
+                yield grouped(family, lambda run: run.split and run.split.digest)
+
+    def train(self, runs: Sequence[Run], progress: Progress) -> Iterator[list[Finished]]:
+        """The runs of each stack, as it finishes."""
+        for folds in self._sharing_rows(runs):
+            lenders: dict[Hashable, Lender] = {}
+            for alike in folds:
+                stacks, lender = self._stacks(alike[0]), None
+                if alike[0].split and not alike[0].draw.n_samples:
+                    classes = tuple(getattr(stacks.template, "classes_", ()))
+                    lender = lenders.setdefault(classes, Lender(len(folds)))
+                yield from stacks.train(alike, self.scoring, lender, progress)
+                del stacks  # Its copy of any subset, before the next is made.
+
+    def score_again(self, runs: Sequence[Run], stored: Stored) -> Iterator[list[Finished]]:
+        for folds in self._sharing_rows(runs):
+            for alike in folds:
+                yield from self._stacks(alike[0]).score_again(alike, self.scoring, stored)
 
     def fit(self, run: Run) -> Adaline | None:
         """The model of one run, unscored."""
