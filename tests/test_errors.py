@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, BackendError, DivergenceError
+from adaline_xp.data import host
 from tests.reference import clouds
 
 X, y = clouds(40, 3, 3)
@@ -214,6 +215,31 @@ def test_weights_that_outgrow_the_machine(monkeypatch):
     with pytest.raises(
         MemoryError, match=r"at least 1.0 GiB for them, and this process may use 0.5"
     ):
+        AdalineClassifier().fit(scipy.sparse.eye_array(32, 2**20, format="csr"), np.arange(32))
+
+
+@pytest.mark.parametrize(
+    ("listing", "limits"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 4096, "memory.max": 8192}),
+        ("0::/as/the/host/knows/it", {"memory.max": 4096}),
+        ("3:cpu:/a\n2:memory:/a", {"memory/a/memory.limit_in_bytes": 4096, "a/memory.max": 1}),
+    ],
+)
+def test_a_containers_limit_counts(tmp_path, listing, limits):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
+    for name, content in (files | {"proc/self/cgroup": listing}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert host.memory_limit(tmp_path) == 4096
+
+
+@pytest.mark.parametrize("kind", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_the_limit_of_the_process_counts(monkeypatch, kind):
+    resource = pytest.importorskip("resource")
+    limits = {getattr(resource, kind): 2**29}
+    monkeypatch.setattr(resource, "getrlimit", lambda own: (limits.get(own, -1), -1))
+    with pytest.raises(MemoryError, match=r"may use 0\.5 GiB"):
         AdalineClassifier().fit(scipy.sparse.eye_array(32, 2**20, format="csr"), np.arange(32))
 
 

@@ -1,5 +1,6 @@
 """Life among scikit-learn's tools, threads and processes, and training that is continued."""
 
+import copy
 import pickle
 import signal
 import sys
@@ -9,11 +10,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.feature_selection import SelectFromModel
+from sklearn.linear_model import ElasticNet
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.solvers.batches import Batches
 from tests.processes import run_python
@@ -124,3 +128,27 @@ def test_blocks_of_any_size_give_the_same_model(library, monkeypatch):
     assert_allclose(
         library.get(whole.predict_proba(library.put(X))), whole.predict_proba(X), atol=1e-14
     )
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_select_from_model_keeps_what_it_keeps_of_an_elastic_net(l1_ratio):
+    data = np.random.default_rng(0).normal(size=(200, 5))
+    targets, options = data @ [9, 1, 0.3, 0, 0], {"alpha": 0.05, "l1_ratio": l1_ratio}
+    model = AdalineRegressor(penalty="elasticnet", **options)
+    found, expected = (
+        SelectFromModel(own).fit(data, targets).get_support()
+        for own in (model, ElasticNet(**options))
+    )
+    assert found.tolist() == expected.tolist()
+    assert found.sum() == (3 if l1_ratio == 1 else 1)
+
+
+def test_an_elastic_net_of_pure_l1_stays_an_elastic_net(tmp_path):
+    model = AdalineRegressor(penalty="elasticnet", l1_ratio=1).fit([[0], [1]], [0, 1])
+    model.save(tmp_path / "model.npz")
+    assert "penalty='elasticnet'" in repr(model)
+    assert b"PureL1" not in pickle.dumps((model, model.get_params()))
+    for twin in (clone(model), adaline_xp.load(tmp_path / "model.npz"), copy.deepcopy(model)):
+        assert twin.penalty == "elasticnet"
+        assert repr(twin.set_params(l1_ratio=0.5).penalty) == "'elasticnet'"
+        assert twin.penalty != "l1"

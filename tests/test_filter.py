@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from adaline_xp import DivergenceError, LMSFilter
+from adaline_xp.data.libraries import on_one_gpu
 from adaline_xp.solvers import filtering
 from tests.processes import ROOT
 from tests.test_inputs import peak_bytes
@@ -51,6 +52,7 @@ def decibels(signal, reference):
 @pytest.mark.parametrize(("normalized", "eps"), [(False, "auto"), (True, "auto"), (True, 1e-3)])
 def test_each_sample_is_filtered_before_its_update(library, monkeypatch, normalized, eps, dtype):
     monkeypatch.setattr(filtering, "_SEGMENT", 5 * 128)
+    monkeypatch.setattr(filtering, "_LONGEST", 128)
     lms = LMSFilter(5, 0.05, normalized=normalized, eps=eps)
     output, error = map(library.get, lms.process(library.put(x.astype(dtype)), library.put(d)))
     expected, w = by_hand(x, d, 5, 0.05, normalized, eps)
@@ -64,6 +66,18 @@ def test_a_long_signal_on_a_named_backend(backend):
     output, _ = LMSFilter(32, 0.5, normalized=True, backend=backend.name).process(signal, desired)
     assert type(output) is np.ndarray
     assert_allclose(output, by_hand(signal, desired, 32, 0.5, True)[0], atol=1e-11)
+
+
+def test_jax_makes_no_windows_and_compiles_one_loop_for_like_lengths(jax, monkeypatch):
+    from adaline_xp.kernels.xla import filter_samples
+
+    if on_one_gpu(jax.numpy.zeros(1)):
+        pytest.skip("a GPU takes the kernels")
+    monkeypatch.setattr(filtering, "kernel_for", None)
+    lms, before = LMSFilter(7, 0.5, normalized=True, backend="jax"), filter_samples._cache_size()
+    found = [lms.process(x[at], d[at])[0] for at in (slice(140), slice(140, 300))]
+    assert filter_samples._cache_size() == before + 1
+    assert_allclose(np.concatenate(found), by_hand(x, d, 7, 0.5, True)[0], atol=1e-13)
 
 
 @pytest.mark.parametrize("name", ["FilterLMS", "FilterNLMS"])

@@ -63,6 +63,48 @@ def test_shapes_that_would_broadcast_are_refused(arguments, message):
         F.value_and_grad(F.init(4, 3, like=X), *arguments)
 
 
+@pytest.mark.parametrize(("m", "labels"), [(1, y % 2 + 1), (10, y + 8), (10, y - 1)])
+@pytest.mark.parametrize("options", [{}, {"activation": "linear", "loss": "perceptron"}])
+def test_a_class_with_no_output(library, m, labels, options):
+    data, given = map(library.put, (X, np.int8(labels)))
+    start = F.init(4, m, like=data)
+    for call in (F.step, functools.partial(F.train, n_iter=2)):
+        if library.name == "numpy":
+            with pytest.raises(ValueError, match=rf"class number (2|10|-1), but with {m} output"):
+                call(start, data, given, 0.01, **options)
+        else:
+            params, costs = call(start, data, given, 0.01, **options)
+            assert all(np.isnan(library.get(part)).all() for part in (*params, costs))
+
+
+def test_a_class_with_no_output_under_jit_unless_its_row_has_no_weight(jax):
+    start, padded = F.init(4, 3, like=X), np.where(WEIGHT > 0, y, -1)
+    expected = F.value_and_grad(start, X, y, sample_weight=WEIGHT)[0]
+    for call in (F.value_and_grad, jax.jit(F.value_and_grad)):
+        assert call(start, X, padded, sample_weight=WEIGHT)[0] == pytest.approx(expected)
+    slope = jax.grad(lambda eta, labels: F.train(start, X, labels, eta, 2)[1][-1])
+    assert np.isnan(jax.jit(slope)(0.01, padded))
+
+
+@pytest.mark.parametrize("name", ["X", "Y", "eta", "sample_weight", "W", "like"])
+def test_complex_arrays_are_refused(name):
+    given = {"like": X, "X": X, "Y": X, "eta": 0.1, "sample_weight": WEIGHT, "W": X[:4]}
+    given[name] = given[name] * 1j
+    with pytest.raises(ValueError, match=f"Complex data not supported: {name} is"):
+        F.train(F.init(4, 4, like=given.pop("like"))._replace(W=given.pop("W")), n_iter=1, **given)
+
+
+@pytest.mark.parametrize("wide", ["eta", "X"])
+def test_float32_weights_beside_float64(jax, wide):
+    with jax.enable_x64(True):
+        for xp in (np, jax.numpy):
+            data = xp.asarray(X, float if wide == "X" else "float32")
+            start, eta = F.init(4, 3, like=xp.asarray(X)), xp.asarray(np.float64(0.005))
+            params, costs = F.train(start, data, y, eta, 6, sample_weight=WEIGHT)
+            assert params.W.dtype == params.b.dtype == data.dtype
+            assert_same_costs(np.array(costs, float), fitted().cost_, "float32")
+
+
 @pytest.mark.parametrize(
     ("activation", "loss"), [pair for pair in LOSSES if pair[1] != "perceptron"]
 )
@@ -126,6 +168,27 @@ def test_a_fitted_model_takes_tracers(jax, labels, method):
     call = getattr(AdalineClassifier().fit(X.astype(float), labels), method)
     assert_allclose(jax.jit(call)(X), call(X), atol=1e-5)
     assert_allclose(jax.vmap(call)(X.reshape(2, 30, 4))[1], call(X[30:]), atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [[0], [0, 1]], ids=["one time", "a duration"])
+def test_timestamps_that_jax_would_round(jax, columns):
+    times = 1.7e9 + 10 * np.cumsum(X[:, :2].astype(float), axis=1)
+    times, signal = times[:, columns], X[:, columns[-1]]
+    model = AdalineClassifier(penalty=None).fit(times, signal + X[:, 3] > 1)
+    regressor = AdalineRegressor().fit(times, signal)
+    for call in (jax.jit(model.predict), jax.vmap(lambda row: model.predict(row[None]))):
+        with pytest.raises(Exception, match="Set jax_enable_x64"):
+            np.asarray(call(times))
+    for call in (model.predict_proba, regressor.predict):
+        assert np.isnan(jax.jit(call)(times)).all()
+    with jax.enable_x64(True):
+        assert_array_equal(jax.jit(model.predict)(times), model.predict(times))
+
+
+def test_large_targets_that_cross_zero_are_not_taken_for_rounding(jax):
+    data = X[:, :1].astype(float)
+    model = AdalineRegressor().fit(data, 1e9 * (data[:, 0] - data[0, 0]))
+    assert_allclose(jax.jit(model.predict)(data), model.predict(data), atol=1e4)
 
 
 def test_the_gradient_of_a_prediction(jax):

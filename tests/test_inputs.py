@@ -284,3 +284,11 @@ def test_parameters_as_0d_arrays(library):
 )
 def test_parameters_as_scalars_of_other_libraries(module, maker):
     assert_scalars_are_numbers(getattr(pytest.importorskip(module), maker))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.coo_array, scipy.sparse.csr_array])
+def test_sparse_vectors(kind):
+    data, labels = clouds(30, 2, 2)
+    model, vectors = AdalineRegressor(eta=0.01, n_iter=2), (labels, np.arange(30) % 3, [0, 1])
+    expected = model.fit(data, *vectors).coef_
+    assert_allclose(model.fit(data, *(kind(np.array(own)) for own in vectors)).coef_, expected)

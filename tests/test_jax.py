@@ -59,6 +59,16 @@ def test_float64_holds_in_the_call_that_imports_jax(jax, call):
     assert float(run_python(code)) < 1e-13
 
 
+@pytest.mark.parametrize("kind", ["pinned_host", "unpinned_host"])
+def test_arrays_in_the_hosts_memory(jax, kind):
+    local = X.astype("float32"), y, np.arange(240) % 3
+    where = jax.numpy.zeros(1).sharding.with_memory_kind(kind)
+    held = jax.device_put(local, where)
+    model, expected = (clone(MODELS[0]).fit(*given) for given in (held, local))
+    assert_allclose(model.cost_, expected.cost_, rtol=1e-5)
+    assert_allclose(model.predict_proba(held[0]), expected.predict_proba(local[0]), atol=1e-6)
+
+
 def test_strict_promotion_rules(jax):
     data, labels = jax.numpy.asarray(X), jax.numpy.asarray(y)
     with jax.numpy_rank_promotion("raise"):
@@ -110,6 +120,17 @@ SHARDED = """
             assert abs((model.predict(own[0]) == y).mean() - model.score(X, y)) < 1e-6
         assert (to_host(jax.jit(MODELS[0].predict)(data)) == MODELS[0].predict(X)).all()
         assert jax.sharding.get_mesh() == rows.mesh
+    if jax.process_count() == 1:
+        from adaline_xp import functional
+
+        def run(X, y, weight):
+            start = functional.init(5, 3, like=X)
+            last, found = functional.train(start, X, y, 1e-3, 4, sample_weight=weight)
+            return jax.numpy.append(found, functional.step(last, X, y, 1, sample_weight=weight)[1])
+
+        for call, own in ((run, y), (jax.jit(run), jax.device_put(y, rows))):
+            found = call(jax.device_put(X, rows), own, np.arange(240) % 3)
+            assert abs(np.asarray(found) / costs[0] - 1).max() < 1e-5
     try:
         MODELS[0].set_params(batch_size=1).fit(data, labels)
     except ValueError as error:

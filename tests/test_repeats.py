@@ -84,6 +84,24 @@ def test_the_excess_risk_of_least_squares_falls_as_one_over_n():
         assert low < 1 < high < low + width
         assert law.a_interval[0] < 9 / 2 < law.a_interval[1]
         assert law.misfit < 2
+        assert law.holds
+
+
+@pytest.mark.parametrize("repeats", [None, 8])
+def test_double_descent_is_no_law(repeats):
+    random = np.random.default_rng(0)
+    data = random.normal(size=(1500, 30))
+    targets = data.mean(axis=1) * 5 + random.normal(size=1500)
+    grid, held_out = {"n_samples": [8, 16, 26, 33, 45, 90, 200, 400]}, (data[:500], targets[:500])
+    rows = data[500:], targets[500:]
+    result = sweep(AdalineRegressor(), *rows, grid, repeats=repeats, eval_set=held_out)
+    law = result.power_law()
+    assert law.holds is False
+    assert np.isnan(law.b_interval).all()
+    assert str(law).startswith("no power law holds")
+    assert ("misfit" in str(law)) == bool(repeats)
+    assert result.power_law(where={"n_samples": [45, 90, 200, 400]}).holds
+    assert result.power_law(where={"n_samples": [45, 90, 200]}).holds is None
 
 
 def test_intervals_hold_the_truth_as_often_as_they_say(monkeypatch):
@@ -93,6 +111,7 @@ def test_intervals_hold_the_truth_as_often_as_they_say(monkeypatch):
         noise = 0.1 * random.normal(size=(5, 6)) + 0.1 * random.normal(size=(5, 1))
         law = power_law.fit(x, 0.9 - 2 * x**-0.5 * (1 + noise), np.ones(6, bool), None, 0.9)
         intervals = zip(law[3:6], (-2, 0.5, 0.9), strict=True)
+        assert law.holds
         held.append([low < truth < high for (low, high), truth in intervals])
     assert_allclose(np.mean(held, axis=0), 0.9, atol=0.06)
 

@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.datasets import load_wine
 from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_class_weight
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
@@ -172,3 +177,30 @@ def test_the_columns_of_an_eval_set_are_checked():
         AdalineRegressor().fit(frame, y, eval_set=(frame[list("edcba")], y))
     with pytest.raises(ValueError, match="2 outputs"):
         AdalineRegressor().fit(X, y, eval_set=(X, X[:, :2]))
+
+
+def test_x_val_is_an_eval_set():
+    data, labels = clouds(90, 4, 3)
+    model, weight = AdalineClassifier(n_iter=3, eta=0.01, class_weight="balanced"), np.arange(30)
+    rows, held_out = (data[:60], labels[:60]), (data[60:], labels[60:], weight)
+    expected = model.fit(*rows, eval_set=held_out).eval_cost_
+    named = dict(zip(("X_val", "y_val", "sample_weight_val"), held_out, strict=True))
+    assert_allclose(model.fit(*rows, **named).eval_cost_, expected)
+    for change, message in (
+        ({"eval_set": held_out}, "Give one of them"),
+        ({"y_val": None}, "need both X_val and y_val"),
+        ({"X_val": data[60:] * np.nan}, "In X_val.*contains NaN"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.fit(*rows, **named | change)
+
+
+def test_a_pipeline_scales_the_held_out_rows():
+    data, held_out, labels, truth = train_test_split(*load_wine(return_X_y=True), random_state=0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = AdalineClassifier(n_iter_no_change=3).set_fit_request(X_val=True, y_val=True)
+        steps = make_pipeline(StandardScaler(), model, transform_input=["X_val"])
+        steps.fit(data, labels, X_val=held_out, y_val=truth)
+    loss = log_loss(truth, steps.predict_proba(held_out))
+    assert loss == pytest.approx(model.eval_cost_.min() / len(truth))
+    assert loss < 0.06

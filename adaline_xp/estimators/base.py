@@ -22,6 +22,7 @@ from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_tracer, to_host
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.estimators import saving
+from adaline_xp.estimators.penalty import PenaltyName
 from adaline_xp.estimators.prediction import predict, predict_traced
 from adaline_xp.estimators.validation import EpochInfo, Validation, held_out_rows, listener_for
 from adaline_xp.inputs import arrays, chunks, columns, frames
@@ -54,7 +55,7 @@ class Adaline(BaseEstimator):
     power_t: float = 0.5
     momentum: float = 0.0
     nesterov: bool = False
-    penalty: str | None = "auto"
+    penalty: PenaltyName = PenaltyName()  # noqa: RUF009 (a descriptor, whose default is "auto")
     alpha: float | None = None
     l1_ratio: float = 0.15
     algorithm: str = "auto"
@@ -159,6 +160,10 @@ class Adaline(BaseEstimator):
 
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
         return coef, intercept
+
+    def _typical_score(self) -> float:
+        """The size of Z against which an error in it counts."""
+        return 1.0
 
     def _independent(self, n_outputs: int) -> bool:
         return n_outputs == 1
@@ -282,7 +287,7 @@ class Adaline(BaseEstimator):
         dtype = np.promote_types(arrays.working_dtype(matrix), W.dtype)
         W = W.astype(dtype, copy=False)
         if is_tracer(matrix):
-            return predict_traced(matrix, W, finish, **options)
+            return predict_traced(matrix, W, self._typical_score(), finish, **options)
         own = functools.partial(predict, W=W, algorithm=self.algorithm, finish=finish, **options)
         return chunks.by_rows(own, matrix)
 

@@ -141,6 +141,10 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         narrows = dtype == np.float32 != arrays.working_dtype(data.y)
         return np.dtype(float) if narrows and mean_swamps_spread(data.y) else dtype
 
+    def _typical_score(self) -> float:
+        """The first cost is about half the mean square of y."""
+        return math.sqrt(2 * abs(self._carry.get("first_cost") or 0.5))
+
     def _shaped(self, coef: Host, intercept: Host) -> tuple[Host, Any]:
         return (coef[0], intercept[0]) if self._flat else (coef, intercept)
 

@@ -79,9 +79,10 @@ def by_class(class_weight: Any, classes: Host, codes: Array, weight: Array | Non
         total(weight, 0)
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = class_totals(codes, weight, len(classes))
-        return np.divide(
-            totals.sum(), len(classes) * totals, out=np.ones(len(classes)), where=totals > 0
+        table: Host = np.divide(
+            totals.sum(), len(classes) * totals, np.ones(len(classes)), where=totals > 0
         )
+        return table
     if not isinstance(class_weight, Mapping):
         raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
     labels = classes.tolist()

@@ -18,8 +18,9 @@ from adaline_xp.data.sharded import ShardedDataset
 from adaline_xp.data.xla_programs import Layout, across_shards, by_rows, over_blocks, program, read
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
 from adaline_xp.rule import gradient as rule
+from adaline_xp.rule.delta_rule import gradient_step
 from adaline_xp.rule.gradient import Block
-from adaline_xp.rule.losses import Loss, LossFunction
+from adaline_xp.rule.losses import LEAST_SQUARES, Loss, LossFunction
 from adaline_xp.rule.prediction import class_numbers
 from adaline_xp.rule.update import Hyperparameters, State, update
 
@@ -113,6 +114,25 @@ def _scores(layout: Layout, static: Any, data: Arrays, W: Array) -> Any:
 
     result, bad = by_rows(layout, data, part)
     return result, across_shards(layout, bad.sum())
+
+
+@jax.jit
+def filter_samples(
+    signal: Array, desired: Array, weight: Array | None, taps: Array, eta: Array, count: Array
+) -> tuple[Array, Array]:
+    """The outputs of LMS for the first `count` samples, and its final taps.
+
+    A sample's features are a slice of `signal`, so no matrix of them is made.
+    """
+
+    def sample(at: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (outputs, w), u = carry, lax.dynamic_slice_in_dim(signal, at, len(taps))
+        z = jnp.sum(w * u)
+        delta, _ = LEAST_SQUARES.function(jnp, z, desired[at])
+        step = eta if weight is None else eta * weight[at]
+        return outputs.at[at].set(z), gradient_step(w, u, step * delta)
+
+    return lax.fori_loop(0, count, sample, (jnp.zeros_like(desired), taps))  # type: ignore[no-any-return]
 
 
 class XlaKernel:

@@ -8,7 +8,7 @@ from array_api_compat import array_namespace, device
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.dataset import Arrays
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.libraries import library_of, on_one_gpu, to_host
 from adaline_xp.data.placement import place
 from adaline_xp.dispatch.build import kernel_for
 from adaline_xp.kernels.protocol import EpochChunk, Job
@@ -35,14 +35,36 @@ def _windows(signal: Array, n_taps: int) -> Array:
     return xp.reshape(xp.take(signal, xp.reshape(rows[:, None] + taps, (-1,))), (count, n_taps))
 
 
-def _segment_size(n_taps: int) -> int:
-    return max(1, _SEGMENT // n_taps)
+def _is_scanned(signal: Array) -> bool:
+    """Whether XLA runs the filter. On an NVIDIA GPU, JAX lends its arrays to faster kernels."""
+    return library_of(signal) == "jax" and not on_one_gpu(signal)
+
+
+def _segment_size(n_taps: int, scanned: bool) -> int:
+    """XLA's loop makes no windows, and the host's are a view."""
+    return _LONGEST if scanned else max(1, _SEGMENT // n_taps)
+
+
+def _scan(
+    signal: Host, desired: Host, weight: Host | None, taps: Host, eta: float
+) -> tuple[Host, Host]:
+    from adaline_xp.kernels.xla import filter_samples
+
+    count = len(desired)
+    spare = 0, (1 << (count - 1).bit_length()) - count  # So that few lengths are compiled for.
+    padded = (None if part is None else np.pad(part, spare) for part in (signal, desired, weight))
+    output, taps = map(to_host, filter_samples(*padded, taps, taps.dtype.type(eta), count))
+    return output[:count], taps
 
 
 def _run(
-    X: Array, desired: Array, weight: Array | None, taps: Host, eta: float
+    signal: Array, desired: Array, eps: Host | None, taps: Host, eta: float, scanned: bool
 ) -> tuple[Array, Host]:
-    """The output for each window in X, and the final taps."""
+    """The output for each sample of `desired`, and the final taps."""
+    X = _windows(signal, len(taps))
+    weight = None if eps is None else _normalisers(X, eps.astype(taps.dtype))
+    if scanned:
+        return _scan(signal, desired, weight, taps, eta)
     dtype = taps.dtype
     W, rate = np.zeros((2, 1, 1, 1 + len(taps)), dtype)
     W[..., 1:], rate[..., 1:] = taps, eta
@@ -63,11 +85,11 @@ def adapt(
 
     `signal` starts with the delay line, and `taps` runs from the oldest sample to the newest.
     """
-    xp, n_taps, outputs = array_namespace(signal), len(taps), []
-    for at in spans(0, desired.shape[0], _segment_size(n_taps)):
-        X = _windows(signal[at.start : at.stop + n_taps - 1], n_taps)
-        weight = None if eps is None else 1 / (eps + xp.vecdot(X, X))
-        output, taps = _run(X, desired[at], weight, taps, eta)
+    n_taps, scanned, outputs = len(taps), _is_scanned(signal), []
+    signal, desired = map(to_host, (signal, desired)) if scanned else (signal, desired)
+    for at in spans(0, desired.shape[0], _segment_size(n_taps, scanned)):
+        own = signal[at.start : at.stop + n_taps - 1], desired[at]
+        output, taps = _run(*own, None if eps is None else np.asarray(eps), taps, eta, scanned)
         outputs.append(output)
     return outputs, taps
 
@@ -84,14 +106,17 @@ def adapt_to_levels(
 ) -> tuple[list[Array], Host, Levels]:
     """`adapt` for `eps="auto"`. The filter restarts at a sample whose output would overshoot."""
     n_taps, dtype, outputs = len(taps), taps.dtype, []
+    scanned = _is_scanned(signal)
+    signal, desired = map(to_host, (signal, desired)) if scanned else (signal, desired)
     x, d = to_host(signal)[n_taps - 1 :], to_host(desired)
-    size = most = min(_segment_size(n_taps), _LONGEST if isinstance(signal, np.ndarray) else len(d))
+    longest = _LONGEST if isinstance(signal, np.ndarray) else len(d)
+    size = most = min(_segment_size(n_taps, scanned), longest)
     start, last_restart = 0, -1
     while start < len(d):
         at = slice(start, min(start + size, len(d)))
-        X = _windows(signal[start : at.stop + n_taps - 1], n_taps)
+        own = signal[start : at.stop + n_taps - 1], desired[at]
         eps, after = filter_levels.regularisation(levels, x[at], d[at])
-        output, adapted = _run(X, desired[at], _normalisers(X, eps.astype(dtype)), taps, eta)
+        output, adapted = _run(*own, eps, taps, eta, scanned)
         loud = start + filter_levels.overshoots(levels, x[at], d[at], to_host(output))
         loud = loud[loud > last_restart]
         # A frozen filter keeps its taps, and an unstable one must be seen to diverge.

@@ -13,10 +13,17 @@ from adaline_xp._types import Host
 
 #: The exponents that are tried before the best is refined. At 0 the law is a logarithm.
 _EXPONENTS = np.linspace(-3.99, 6.01, 501)
+#: How often noise alone may make a true law seem not to hold.
+_FALSE_ALARMS = 1e-3
+#: With no repeats to measure the noise by: how far, as a share, the points may lie from a law.
+_MOST_STRAY = 0.25
 
 
 class PowerLaw(NamedTuple):
-    """y = a·x^(−b) + c. Call it for its values. Without repeats, the intervals are NaN."""
+    """y = a·x^(−b) + c. Call it for its values. Without repeats, the intervals are NaN.
+
+    So are those of a law that does not hold, since they would assume that it does.
+    """
 
     a: float
     b: float
@@ -26,11 +33,16 @@ class PowerLaw(NamedTuple):
     c_interval: tuple[float, float]
     #: The means' typical distance from the curve, in standard errors. Far above 1, it is no law.
     misfit: float
+    #: Whether the means lie as near the curve as their noise allows. None with no point to spare.
+    holds: bool | None
 
     def __call__(self, x: Any) -> Any:
         return self.a * np.asarray(x, float) ** -self.b + self.c
 
     def __str__(self) -> str:
+        if self.holds is False:
+            by = "" if math.isnan(self.misfit) else f" (misfit {self.misfit:.3g})"
+            return f"no power law holds{by}"
         low, high = self.b_interval
         interval = "" if math.isnan(low) else f" ({low:.2f} to {high:.2f})"
         return f"exponent {self.b:.2f}{interval}" + (f", towards {self.c:.3g}" if self.c else "")
@@ -87,6 +99,8 @@ def fit(x: Host, Y: Host, repeated: Host, floor: float | None, confidence: float
         errors = spreads / np.sqrt(np.where(repeated, n_repeats, 1))
     size, b, c, squares = _least_squares(log_x, y, errors, floor)
     a, widths, misfit = size * math.exp(b * middle), np.full(3, math.nan), math.nan
+    spare = len(x) - n_terms
+    distance, limit = math.sqrt(squares / max(spare, 1)), _MOST_STRAY
     if spreads is not None:
         term = size * np.exp(-b * log_x)
         # The curve's slopes by log |a|, b and c, and so how each mean moves those three.
@@ -97,8 +111,12 @@ def fit(x: Host, Y: Host, repeated: Host, floor: float | None, confidence: float
         variance += np.sum((influence * errors)[:, ~repeated] ** 2, axis=1)
         t = scipy.special.stdtrit(n_repeats - 1, (1 + confidence) / 2)
         widths = np.append(t * np.sqrt(variance), 0.0)[:3]
-        misfit = math.sqrt(squares / (len(x) - n_terms)) if len(x) > n_terms else math.nan
-    ends = np.outer(widths, [-1, 1])
+        # The F test for lack of fit.
+        freedom = (n_repeats - 1) * np.count_nonzero(repeated)
+        limit = math.sqrt(scipy.special.fdtri(spare, freedom, 1 - _FALSE_ALARMS))
+        misfit = distance if spare else math.nan
+    holds = distance <= limit if spare else None
+    ends = np.outer(widths, [-1, 1]) * (math.nan if holds is False else 1)
     with np.errstate(over="ignore"):
         intervals = np.sort([a * np.exp(ends[0]), b + ends[1], c + ends[2]]).tolist()
-    return PowerLaw(a, b, c, *((low, high) for low, high in intervals), misfit)  # type: ignore[arg-type, call-arg]
+    return PowerLaw(a, b, c, *((low, high) for low, high in intervals), misfit, holds)  # type: ignore[arg-type, call-arg]

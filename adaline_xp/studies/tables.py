@@ -122,7 +122,8 @@ def checked(
         metadata["groups"] = groups if columns.is_frame(groups) else on_host
     if not held_out:
         source = routing.requests(model, "fit", metadata).get("sample_weight")
-        table = table._replace(weight=source and to_host(arrays.numeric(metadata[source], source)))
+        weight = to_host(arrays.numeric(metadata[source], source)) if source else None
+        table = table._replace(weight=weight)
     given = Given(
         X if columns.is_frame(X) else None, y if columns.is_frame(y) else table.y, metadata
     )
