@@ -9,18 +9,19 @@ from array_api_compat import array_namespace
 
 from adaline_xp import checks
 from adaline_xp._types import Array, Host
-from adaline_xp.data.libraries import library_of, to_host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.data.placement import BACKENDS, load
-from adaline_xp.inputs import arrays
+from adaline_xp.inputs import arrays, chunks
 from adaline_xp.solvers import diagnosis, filtering
 from adaline_xp.solvers.filter_levels import Levels, first_levels
 
 
-def _signal(value: Any, name: str) -> Array:
-    signal = arrays.numeric(value, name)
-    if signal.ndim != 1:
-        raise ValueError(f"{name} must be 1D, one channel; got shape {tuple(signal.shape)}.")
-    return to_host(signal) if library_of(signal) == "dask" else signal
+def _signals(**given: Any) -> list[Array]:
+    signals = {name: arrays.numeric(value, name) for name, value in given.items()}
+    for name, signal in signals.items():
+        if signal.ndim != 1:
+            raise ValueError(f"{name} must be 1D, one channel; got shape {tuple(signal.shape)}.")
+    return [to_host(own) if chunks.is_lazy(own) else own for own in chunks.together(**signals)]
 
 
 def _energy(signal: Array) -> float:
@@ -110,7 +111,7 @@ class LMSFilter:
                 f"coef_ must keep its {len(self._delay_line) + 1} taps, and so must n_taps."
             )
         with arrays.working_on(x), np.errstate(all="ignore"):
-            given, desired = _signal(x, "x"), _signal(d, "d")
+            given, desired = _signals(x=x, d=d)
             if given.shape != desired.shape:
                 raise ValueError(
                     f"x and d have different lengths: {given.shape[0]} and {desired.shape[0]}."

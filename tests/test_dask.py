@@ -4,7 +4,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, plot
 from tests.frames import OPERATIONS, assert_rows_stay_together, records
 from tests.optimum import gap
 from tests.reference import assert_follows_the_rule, clouds, lines
@@ -186,6 +186,15 @@ def test_rows_that_cannot_be_matched_are_refused(scheduler, operation):
         model.fit(mixed[["x"]], mixed.y, np.ones(len(records())))
     mixed = mixed.persist()
     assert model.fit(mixed[["x"]], mixed.y.compute()).coef_ == pytest.approx(2, abs=0.1)
+
+
+def test_a_filter_and_a_plot_keep_rows_together_too():
+    mixed = dd.from_pandas(records().assign(y=2 * records().x), 4).sort_values("key")
+    assert abs(LMSFilter(1, 0.3).process(mixed.x, mixed.y)[1][-20:]).max() < 1e-6
+    ax = pytest.importorskip("matplotlib.figure").Figure().add_subplot()
+    model = AdalineRegressor().fit(mixed[["x"]], mixed.y)
+    points = plot.regression_fit(model, mixed[["x"]], mixed.y, ax).collections[0].get_offsets()
+    assert_allclose(points[:, 1], 2 * points[:, 0])
 
 
 def test_a_task_that_permutes_its_rows_anew_each_time():

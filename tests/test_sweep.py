@@ -177,7 +177,7 @@ def test_a_long_sweep_shows_its_progress(monkeypatch, capsys):
     sweep(MODEL, X, y, GRID)
     assert not capsys.readouterr().err
     for name in ("_BAR_DELAY", "_LOG_INTERVAL"):
-        monkeypatch.setattr(f"adaline_xp.studies.sweep.{name}", 0)
+        monkeypatch.setattr(f"adaline_xp.studies.completion.{name}", 0)
     sweep(AdalineClassifier(), X, y, {"alpha": [0.1, 1, 10]})
     assert "2/3 runs" in capsys.readouterr().err
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +12,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from adaline_xp._types import Host
+from adaline_xp._types import Array, Host
 from adaline_xp.checks import choice
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import kernel_for
-from adaline_xp.inputs import arrays, labels
+from adaline_xp.inputs import arrays, chunks, columns, labels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.plot.axes import axes_or_new, finish
 from adaline_xp.rule import losses, prediction
@@ -25,13 +26,20 @@ from adaline_xp.solvers.start import Start, cold_start
 _POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
 
 
-def _features(model: Any, X: Any, wanted: int) -> tuple[Host, list[str]]:
+def _rows(model: Any, X: Any, y: Any) -> tuple[Array, Host]:
     check_is_fitted(model)
+    X, y = columns.collected(X, y)
+    y = labels.as_labels(y) if is_classifier(model) else arrays.numeric(y, "y")
+    X, y = chunks.together(X=model._features(X, reset=False), y=y)
+    return X, to_host(y)
+
+
+def _features(model: Any, X: Array, wanted: int) -> tuple[Host, list[str]]:
     if model.n_features_in_ != wanted:
         raise ValueError(
             f"This picture needs a model of {wanted} feature(s), not {model.n_features_in_}."
         )
-    matrix: Any = to_host(model._features(X, reset=False))
+    matrix: Any = to_host(X)
     names = getattr(model, "feature_names_in_", [f"feature {at}" for at in range(wanted)])
     return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix, float), list(names)
 
@@ -45,8 +53,8 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """Where a classifier of two features predicts each class, and where each output says yes."""
     from matplotlib.colors import ListedColormap
 
+    X, y = _rows(model, X, y)
     X, names = _features(model, X, 2)
-    y = to_host(labels.as_labels(y))
     if not is_classifier(model) or y.shape != (len(X),):
         raise ValueError("decision_regions needs a classifier, and one label for each row of X.")
     ax, threshold = axes_or_new(ax), model._activation().threshold
@@ -71,8 +79,9 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
 
 def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """The data and the fitted curve or, with several features, the predictions against y."""
-    ax, y = axes_or_new(ax), to_host(arrays.numeric(y, "y"))
-    predicted = to_host(model.predict(X)).reshape(y.shape)
+    (X, y), ax, unnamed = _rows(model, X, y), axes_or_new(ax), copy.copy(model)
+    vars(unnamed).pop("feature_names_in_", None)  # They have been checked, and X has lost them.
+    predicted = to_host(unnamed.predict(X)).reshape(y.shape)
     if model.n_features_in_ > 1:
         for target, guess in zip(
             y.reshape(len(y), -1).T, predicted.reshape(len(y), -1).T, strict=True
@@ -96,11 +105,11 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     `start` may hold `coef_init` and `intercept_init`.
     """
     free = slice(0, 2) if model.fit_intercept else slice(1, 3)
+    X, y = _rows(model, X, y)
     matrix, names = _features(model, X, free.stop - 1)
     if len(model._weights()) != 1:
         raise ValueError("cost_surface needs a model with one output.")
     walker = clone(model).set_params(backend="numpy", verbose=False)
-    y = to_host(arrays.unwrap(y, "y"))
     problem = walker._problem(matrix, y, None)
     settings, path = walker._settings(problem), []
     if settings.eta is not None or start:
