@@ -87,7 +87,10 @@ def test_the_frame(backend):
     assert list(result.best_estimator_.feature_names_in_) == list("abcde")
 
 
-def test_compile_time_is_told_apart(backend, always_compiled):
+def test_compile_time_is_told_apart(backend, always_compiled, request):
+    if backend.name == "cupy":
+        request.getfixturevalue("real_gpu")  # The simulated CuPy compiles nothing.
+
     def loss(xp, z, y):
         return huber(xp, z * 1.0625, y)
 
