@@ -29,8 +29,7 @@ def _bare_launchers(monkeypatch):
     """The simulated CuPy follows each launcher with its results, for which a chip has no arrays."""
     for owner in (Engine, set_up, prediction.Predictor):
         for name, function in inspect.getmembers(owner, inspect.isfunction):
-            if launcher := inspect.getclosurevars(function).nonlocals.get("launcher"):
-                monkeypatch.setattr(owner, name, launcher)
+            monkeypatch.setattr(owner, name, inspect.unwrap(function))
 
 
 class Chip:

@@ -73,11 +73,7 @@ def _half_square(Y: Array, weight: Array | None) -> float:
     for start in range(0, Y.shape[0], size := max(1, (1 << 22) // Y.shape[1])):
         at = slice(start, min(start + size, Y.shape[0]))
         squares = as_dtype(Y if size >= Y.shape[0] else Y[at, :], np.float64) ** 2
-        total += float(
-            xp.sum(squares)
-            if weight is None
-            else to_host(xp.sum(squares, axis=1)) @ to_host(weight[at])
-        )
+        total += float(xp.sum(weighted(squares, None if weight is None else beside(weight[at], Y))))
     return total / 2
 
 

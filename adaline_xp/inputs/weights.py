@@ -11,14 +11,11 @@ from array_api_compat import array_namespace
 
 from adaline_xp import checks
 from adaline_xp._types import Array, Host
-from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.libraries import on_one_gpu, to_host
 from adaline_xp.inputs import chunks
 from adaline_xp.inputs.arrays import beside, require_finite
-from adaline_xp.rule.delta_rule import weighted
-from adaline_xp.rule.gradient import Coding, column_sums, targets
 
-#: With more classes, a GPU's one-hot sums take longer than counting on the host.
+#: With more classes, a GPU's sums, one for each, take longer than counting on the host.
 _FEW_CLASSES = 64
 
 
@@ -59,13 +56,10 @@ def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
     if n_classes > _FEW_CLASSES or not on_one_gpu(codes):
         return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)
     # A GPU's own bincount adds in any order, which would change the last bits from run to run.
-    xp, weight = array_namespace(codes), None if weight is None else beside(weight, codes)
-
-    def part(at: slice) -> Sums:
-        Y = targets(xp, codes[at], Coding(n_classes), xp.float64)
-        return (column_sums(xp, weighted(Y, None if weight is None else weight[at]), xp.float64),)
-
-    return to_host(combined(map(part, spans(0, codes.shape[0], (1 << 24) // n_classes)))[0])
+    xp, own = array_namespace(codes), None if weight is None else beside(weight, codes)
+    parts = (codes == k if own is None else own * (codes == k) for k in range(n_classes))
+    totals = [xp.sum(part, dtype=xp.float64) for part in parts]
+    return to_host(xp.stack(totals))
 
 
 def class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:

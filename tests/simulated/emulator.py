@@ -94,6 +94,7 @@ def predict(found, predictor, X):
 def _follow(owner, name, emulate):
     launcher = getattr(owner, name)
 
+    @functools.wraps(launcher)
     def both(*arguments, **options):
         found = launcher(*arguments, **options)
         with np.errstate(all="ignore"):
