@@ -12,8 +12,9 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.inputs import arrays, chunks
-from adaline_xp.solvers import diagnosis, filtering
-from adaline_xp.solvers.filter_levels import Levels, first_levels
+from adaline_xp.solvers import diagnosis
+from adaline_xp.solvers.sgd import filtering
+from adaline_xp.solvers.sgd.filter_levels import Levels, first_levels
 
 
 def _signals(**given: Any) -> list[Array]:

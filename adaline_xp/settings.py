@@ -112,8 +112,15 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
     power_t = number("power_t", p["power_t"], "at least 0", lambda x: x >= 0)
     momentum = number("momentum", p["momentum"], "at least 0 and below 1", lambda x: 0 <= x < 1)
     alpha = 1e-4
-    if p["alpha"] is not None:
-        alpha = number("alpha", p["alpha"], "at least 0, or None", lambda x: x >= 0)
+    if _is_auto(p["alpha"]):
+        alpha = 0.0
+        if eta is not None or p["penalty"] not in ("auto", "l2") or loss.hessian is None:
+            raise ValueError(
+                'alpha="auto" chooses the strength of an L2 penalty while eta="auto" finds the '
+                'optimum. It needs eta="auto", penalty="auto" or "l2", and a smooth loss.'
+            )
+    elif p["alpha"] is not None:
+        alpha = number("alpha", p["alpha"], 'at least 0, None or "auto"', lambda x: x >= 0)
     ratio = number("l1_ratio", p["l1_ratio"], "from 0 to 1", lambda x: 0 <= x <= 1)
     shares = {
         "auto": (0, p["alpha"] is not None),
@@ -152,7 +159,8 @@ def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settin
         nesterov=flag("nesterov", p["nesterov"]),
         l1=alpha * l1,
         l2=alpha * l2,
-        chooses_strength=unnamed and classifies and eta is None and loss.dispersion is not None,
+        chooses_strength=_is_auto(p["alpha"])
+        or (unnamed and classifies and eta is None and loss.dispersion is not None),
         algorithm=choice("algorithm", p["algorithm"], ("auto", "fused", "plain")),
         fit_intercept=flag("fit_intercept", p["fit_intercept"]),
         random_state=_random_state(scalar(p["random_state"])),

@@ -1,10 +1,11 @@
-"""Awkward problems, and their optimum as SciPy finds it in float64."""
+"""Awkward problems, and bounds on their optimum that owe nothing to the solver under test."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
+from scipy.special import expit, kl_div, softmax
 
 from tests.reference import delta_and_cost, targets_of, weights_of
 
@@ -52,29 +53,24 @@ def task_of(model, X, y, weight=None):
     )
 
 
-def _descend(task, W):
-    """L-BFGS-B from W, on robustly scaled columns, whitened unless L1 needs their axes."""
+def _local_minimum(task, W):
+    """L-BFGS-B from W, for a loss that is not convex."""
     centre = np.median(task.X, axis=0) * task.fit_intercept
     A = np.column_stack([np.full(len(task.X), task.fit_intercept), task.X - centre])
-    spread = np.sqrt(np.quantile(A**2, 0.9, axis=0) + task.l2 * (np.arange(A.shape[1]) > 0))
-    T = np.diag(1 / np.where(spread > 0, spread, 1))
     slopes = np.arange(A.shape[1]) > 0
-    if not task.l1:
-        B = np.clip(A @ T, -30, 30)
-        H = B.T @ B / len(B) + np.diag(task.l2 * slopes * np.diag(T) ** 2 + 1e-12)
-        T = T @ np.linalg.inv(np.linalg.cholesky(H)).T
-    start = np.linalg.solve(T, np.column_stack([W[:, 0] + W[:, 1:] @ centre, W[:, 1:]]).T).T
-    cost = task.l1 * slopes * np.diag(T)
+    spread = np.sqrt(np.mean(A**2, axis=0) + task.l2 * slopes)
+    scale = 1 / np.where(spread > 0, spread, 1)
+    start, cost = np.column_stack([W[:, 0] + W[:, 1:] @ centre, W[:, 1:]]), task.l1 * slopes * scale
 
     def split(parts):
         up, down = parts.reshape(2, *W.shape)
-        V = (up - down) @ T.T
+        V = (up - down) * scale
         value, delta = task.smooth(A @ V.T)
-        G = (delta.T @ A + task.l2 * slopes * V) @ T
+        G = (delta.T @ A + task.l2 * slopes * V) * scale
         value += task.l2 * np.sum(slopes * V**2) / 2 + np.sum(cost * (up + down))
         return value, np.array([G + cost, cost - G]).ravel()
 
-    first = np.maximum([start, -start], 0).ravel()
+    first = np.maximum([start / scale, -start / scale], 0).ravel()
     return scipy.optimize.minimize(
         split,
         first,
@@ -85,15 +81,131 @@ def _descend(task, W):
     ).fun
 
 
-def gap(model, X, y, weight=None):
-    """How far the model's objective lies above the lowest that SciPy finds, as a share of that.
+class _Barrier:
+    """Newton's method, with L1 smoothed by a log barrier, and the dual point of each step."""
 
-    SciPy starts from the model and, where the objective is convex, from zero too.
+    def __init__(self, task, W, eps):
+        used, self.task = task.weight > 0, task
+        self.task = task._replace(X=task.X[used], Y=task.Y[used], weight=task.weight[used])
+        self.share, X = self.task.weight / task.weight.sum(), self.task.X
+        centre = np.median(X, axis=0) * task.fit_intercept
+        A = np.column_stack([np.ones(len(X)), X - centre])
+        theta, slopes = (
+            np.vstack([W[:, 0] + W[:, 1:] @ centre, W[:, 1:].T]),
+            np.arange(A.shape[1]) > 0,
+        )
+        lengths = np.sqrt(np.mean(A * A, axis=0))
+        moves = (lengths > 0) & (slopes | task.fit_intercept)
+        self.A, self.theta = A[:, moves] / lengths[moves], (theta * lengths[:, None])[moves]
+        self.l1, self.l2 = (
+            (s * slopes / lengths**p)[moves, None] for s, p in ((task.l1, 1), (task.l2, 2))
+        )
+        # No model can use the directions that are only its dtype's rounding.
+        self.l2 = (
+            self.l2
+            + (2 * eps * np.r_[0, np.quantile(abs(X), 0.75, axis=0)] / lengths)[moves, None] ** 2
+        )
+        self.free = (self.l1 == 0) & (self.l2 < 1e-20)
+
+    def penalty(self, theta):
+        return np.sum(self.l1 * np.abs(theta) + self.l2 * theta**2 / 2)
+
+    def smoothed(self, theta, mu):
+        r = np.hypot(mu, self.l1 * theta)
+        barrier = np.sum(r - mu * np.log(mu + r) + self.l2 * theta**2 / 2)
+        return self.task.smooth(self.A @ theta)[0] + barrier
+
+    def newton(self, mu):
+        """The step, its slope, the rows' outputs, and their linear change along the step."""
+        A, theta, name, (d, m) = self.A, self.theta, self.task.activation, self.theta.shape
+        z, r = A @ theta, np.hypot(mu, self.l1 * theta)
+        P = {"softmax": lambda z: softmax(z, axis=1), "sigmoid": expit, "linear": lambda z: z}[
+            name
+        ](z)
+        rest = P @ (1 - np.eye(m)) if name == "softmax" else expit(-z)
+        delta = P - self.task.Y if name == "linear" else P * (1 - self.task.Y) - rest * self.task.Y
+        G = A.T @ (delta * self.share[:, None]) + (self.l2 + self.l1**2 / (mu + r)) * theta
+        own, H = np.ones_like(z) if name == "linear" else P * rest, np.zeros((d, m, d, m))
+        if name == "softmax":
+            B = (A[:, :, None] * (P * self.share[:, None] ** 0.5)[:, None]).reshape(len(A), -1)
+            H -= (B.T @ B).reshape(H.shape)
+        for k in range(m):
+            H[:, k, :, k] = A.T * (own[:, k] * self.share) @ A
+        H = H.reshape(d * m, -1) + np.diag((self.l2 + self.l1**2 * mu / (r * (mu + r))).ravel())
+        unit = (H.diagonal() + 1e-200) ** -0.5
+        H = H * unit * unit[:, None] + 1e-13 * np.eye(d * m)
+        step = (unit * np.linalg.solve(H, unit * G.ravel())).reshape(d, m)
+        u = A @ step
+        change = P * (u - np.vecdot(P, u)[:, None]) if name == "softmax" else own * u
+        return step, np.vdot(G, step), P, rest, delta, change
+
+    def gap(self, step, P, rest, delta, change):
+        """P(θ) − D(Δ − change): the Fenchel–Young gaps of the rows and of the weights."""
+        name, theta = self.task.activation, self.theta
+        if name != "linear":  # The dual point must be a probability.
+            room = np.where(change > 0, P, rest if name == "sigmoid" else np.inf)
+            cut = np.minimum(room / (np.abs(change) + 1e-300), 1)
+            change = change * (cut.min(axis=1, keepdims=True) if name == "softmax" else cut)
+        V = -self.A.T @ ((delta - change) * self.share[:, None])
+        ridge = (self.l2 >= 1e-20) & (V != 0)
+        lasso = (self.l1 > 0) & (V != 0) & ~ridge
+        t = np.min(self.l1 / np.abs(V), where=lasso, initial=1)
+        change = change + (1 - t) * (delta - change)
+        if name == "linear":
+            rows = change**2 / 2
+        else:
+            rows = kl_div(np.maximum(P - change, 0), P + 1e-300)
+            if name == "sigmoid":
+                rows += kl_div(np.maximum(rest + change, 0), rest + 1e-300)
+        conjugate = np.sum(np.maximum(t * np.abs(V) - self.l1, 0) ** 2 / self.l2, where=ridge) / 2
+        # What rounding leaves of a free weight's constraint counts over a wide range around it.
+        slack = np.abs(V) * 10 * (1 + np.abs(theta) + np.abs(step))
+        pairing = np.sum(np.where(self.free, slack, -t * V * theta))
+        return self.share @ rows.sum(axis=1) + self.penalty(theta) + conjugate + pairing
+
+    def bounds(self, floor, tol):
+        lower, upper, mu = 0.0, np.inf, None
+        for _ in range(300):
+            value = self.task.smooth(self.A @ self.theta)[0] + self.penalty(self.theta)
+            upper, scale = min(upper, value), max(value, floor)
+            mu = mu or (1e-3 * scale / self.theta.size if self.task.l1 else 1.0)
+            step, slope, *outputs = self.newton(mu)
+            lower = max(lower, np.nan_to_num(value - self.gap(step, *outputs), nan=0.0))
+            if upper - lower <= tol * scale:
+                break
+            before, length = self.smoothed(self.theta, mu) + 1e-14 * scale, 1.0
+            while not self.smoothed(self.theta - length * step, mu) <= before and length > 1e-30:
+                length /= 3
+            self.theta = self.theta - length * step
+            if self.task.l1 and slope < mu * self.theta.size / 100:
+                mu = max(mu / 30, tol * scale / self.theta.size / 10)
+        return lower, upper
+
+
+def bounds(task, W, eps=2.0**-52, tol=1e-6):
+    """The optimum of a convex task lies between these. The lower is the value of a dual point."""
+    with np.errstate(all="ignore"):
+        return _Barrier(task, W, eps).bounds(least_scale(task), tol)
+
+
+def least_scale(task):
+    """With no penalty, a classifier's gap is a share of at least this."""
+    return 0.0 if task.l1 or task.l2 or task.activation == "linear" else 5e-4
+
+
+def gap(model, X, y, weight=None):
+    """At least how far the model's objective lies above the optimum, as a share of the objective.
+
+    Where that is not convex, it is how much SciPy gains from there.
     """
     task, W = task_of(model, X, y, weight), weights_of(model).astype(float)
-    convex = task.loss == "cross_entropy" or task.activation == "linear"
     with np.errstate(all="ignore"):
-        return task.value(W) / min(_descend(task, start) for start in [W, 0 * W][: 1 + convex]) - 1
+        value = task.value(W)
+        if task.loss == "cross_entropy" or task.activation == "linear":
+            least = bounds(task, W, np.finfo(model.coef_.dtype).eps)[0]
+        else:
+            least = _local_minimum(task, W)
+    return (value - least) / max(value, least_scale(task))
 
 
 def awkward(seed, most_rows=3000, most_features=40):
@@ -122,3 +234,32 @@ def awkward(seed, most_rows=3000, most_features=40):
     if r.random() < 0.25:
         options |= {"activation": "sigmoid", "loss": "cross_entropy"}
     return X, y, weight if r.random() < 0.4 else None, options
+
+
+def more_awkward(seed, most_rows=3000, most_features=40):
+    """The same, with further troubles and weaker penalties."""
+    X, y, weight, options = awkward(seed, most_rows, most_features)
+    r, (N, n) = np.random.default_rng([1, seed]), X.shape
+    trouble = r.choice(
+        ["low rank", "zero-inflated", "sentinel", "duplicates", "interactions", "none"]
+    )
+    if trouble == "low rank":
+        rank = max(1, n // 3)
+        X = X[:, :rank] @ r.normal(size=(rank, n))
+        X += r.choice([0, 1e-3]) * X.std(axis=0) * r.normal(size=(N, n))
+    elif trouble == "zero-inflated":
+        X = np.abs(X) ** r.choice([1, 2]) * (r.random(X.shape) < 10 ** r.uniform(-2.3, 0, n))
+    elif trouble == "sentinel":
+        X[(r.random(X.shape) < r.choice([0.003, 0.1])) & (r.random(n) < 0.4)] = -999999
+    elif trouble == "duplicates":
+        X[N // 2 :] = X[r.integers(N // 2, size=N - N // 2)] if r.random() < 0.5 else X[N // 2 :]
+        X = X[:, r.integers(n, size=n)]
+    elif trouble == "interactions":
+        first, second = r.integers(n, size=(2, min(n, 10)))
+        X = np.column_stack([X, X[:, first] * X[:, second]])
+    strength = r.choice(["as it was", "very weak", "none"])
+    if strength == "very weak":
+        options["alpha"] = 10 ** r.uniform(-10, -6)
+    elif strength == "none":
+        options["penalty"] = None
+    return X, y, weight, options

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.data import host
@@ -17,8 +16,8 @@ from adaline_xp.kernels.numba import lazy, sparse
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import LEAST_SQUARES
-from adaline_xp.solvers import whitening
-from tests.reference import assert_follows_the_rule, clouds, lines, weights_of
+from tests.optimum import gap
+from tests.reference import assert_follows_the_rule, clouds, weights_of
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -63,7 +62,7 @@ def test_ill_conditioned_float32_classes_on_every_library(library):
     assert model.backend_ == {"strict": "array_api_strict"}.get(library.name, library.name)
 
 
-def test_whitened_sparse_rows_keep_the_penalty_and_a_warm_start():
+def test_sparse_rows_keep_the_penalty_and_a_warm_start():
     X, y = ill_conditioned("years")
     whole = AdalineRegressor(alpha=3e-4).fit(X, y)
     model = AdalineRegressor(alpha=3e-4, batch_size=50, n_iter=60, warm_start=True)
@@ -72,19 +71,14 @@ def test_whitened_sparse_rows_keep_the_penalty_and_a_warm_start():
     assert model.fit(X, y).cost_[0] < 1.2 * whole.cost_[-1]
 
 
-@pytest.mark.parametrize("obstacle", ["L1", "size"])
-def test_batches_that_cannot_be_whitened_warn(monkeypatch, obstacle):
-    if obstacle == "size":
-        monkeypatch.setattr(whitening, "_MOST_COPIED", 100)
-    model = AdalineRegressor(batch_size=32, n_iter=10, penalty="l1" if obstacle == "L1" else None)
-    with pytest.warns(ConvergenceWarning, match="tol=0.01"):
-        model.fit(*ill_conditioned("years"))
-
-
-def test_well_conditioned_rows_are_not_copied(monkeypatch):
-    monkeypatch.delattr(whitening, "whitened")
-    X, Y = lines(600, 10, 2, noise=3)
-    assert_near_the_full_batch(AdalineRegressor(batch_size=8, n_iter=5), X * 100 + 7, Y)
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_batches_end_at_the_optimum_unless_tol_is_none(penalty):
+    X, y = ill_conditioned("years")
+    model = AdalineRegressor(batch_size=32, n_iter=10, penalty=penalty, alpha=1e-5)
+    assert gap(model.fit(X, y), X, y) < 1e-4
+    assert (model.n_iter_, model.gap_ <= 1e-6) == (10, True)
+    assert gap(model.set_params(tol=None).fit(X, y), X, y) > 0.5
+    assert model.gap_ is None
 
 
 def thin(n_classes, n=40):
@@ -174,11 +168,12 @@ def test_the_compiled_shuffle_is_numpys(always_compiled, n_rows):
         np.testing.assert_array_equal(permutation(ours, n_rows), theirs.permutation(n_rows))
 
 
-def test_a_confident_model_that_is_far_from_its_optimum_warns():
+def test_a_confident_model_reaches_its_optimum():
     random = np.random.default_rng(0)
     logs = random.normal(size=(20_000, 8))
     y = np.argmax(logs @ random.normal(0, 2, (8, 10)) + random.gumbel(size=(20_000, 10)), axis=1)
-    X, model = np.c_[logs, np.exp(2.5 * logs[:, 0])], AdalineClassifier(batch_size=256, n_iter=40)
-    with pytest.warns(ConvergenceWarning):
-        cost = model.fit(X, y).cost_[-1]
-    assert cost > 1.1 * AdalineClassifier(penalty=None).fit(X, y).cost_[-1]
+    X = np.c_[logs, np.exp(2.5 * logs[:, 0])]
+    batched, whole = (
+        AdalineClassifier(batch_size=size, n_iter=n).fit(X, y) for size, n in ((256, 3), (None, 99))
+    )
+    assert_allclose(batched.predict_proba(X), whole.predict_proba(X), atol=0.02)

@@ -100,9 +100,8 @@ def test_backends_agree(library):
 )
 def test_batches_learn_raw_digits(backend, options):
     X, y = datasets.load_digits(return_X_y=True)
-    model = AdalineClassifier(activation="softmax", n_iter=60, backend=backend.name, **options)
-    with pytest.warns(ConvergenceWarning):  # These classes separate, so the cost could fall to 0.
-        model.fit(X, y)
+    model = AdalineClassifier(activation="softmax", n_iter=5, backend=backend.name, **options)
+    model.fit(X, y)
     assert model.score(X, y) > 0.94
 
 

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.batches import Batches
+from adaline_xp.solvers.sgd.batches import Batches
 from tests.processes import run_python
 from tests.reference import clouds, weights_of
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from adaline_xp import DivergenceError, LMSFilter
 from adaline_xp.data.libraries import on_one_gpu
-from adaline_xp.solvers import filtering
+from adaline_xp.solvers.sgd import filtering
 from tests.processes import ROOT
 from tests.test_inputs import peak_bytes
 

@@ -13,8 +13,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
 from adaline_xp.data import placement
 from adaline_xp.data.dense import DenseDataset
-from adaline_xp.solvers.newton import curvature
-from adaline_xp.solvers.newton.objective import Objective
+from adaline_xp.solvers.objective import Objective
+from adaline_xp.solvers.preconditioners.blocks import Blocks
 from adaline_xp.studies import stacks
 from tests.libraries import NAMES
 from tests.optimum import awkward, task_of
@@ -176,7 +176,7 @@ def test_folds_and_paths_share_their_work(monkeypatch, fold_models):
         return lambda *arguments: counts.update([name]) or function(*arguments)
 
     monkeypatch.setattr(Objective, "at", counted("passes", Objective.at))
-    monkeypatch.setattr(curvature, "blocks", counted("curvatures", curvature.blocks))
+    monkeypatch.setattr(Blocks, "__init__", counted("curvatures", Blocks.__init__))
     model, alphas = AdalineClassifier(algorithm="plain"), np.logspace(-5, -1, 10)
     for alpha in alphas:
         clone(model).set_params(alpha=alpha).fit(data, labels)

@@ -152,7 +152,7 @@ def test_streamed_rows_reach_the_optimum(small_gpu):
 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 1e-4}, {"penalty": "l1"}], ids=str)
-@pytest.mark.parametrize("shape", [(6000, 200, 10), (6000, 64, 40), (300, 4000, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(6000, 100, 10), (8000, 40, 40), (300, 4000, 3)], ids=str)
 def test_the_automatic_solver(cupy, shape, options):
     X, y = make_multiclass(*shape)
     on_gpu, local = (AdalineClassifier(**options).fit(data, y) for data in (cupy.asarray(X), X))
@@ -284,10 +284,10 @@ def test_a_card_without_tensor_cores_takes_the_plain_rule(cupy, monkeypatch, laz
 def test_a_matrix_that_is_not_definite_has_no_root_on_any_library(library, size):
     from array_api_compat import array_namespace
 
-    from adaline_xp.solvers.newton.curvature import inverse_root
+    from adaline_xp.solvers.preconditioners.cholesky import if_definite, inverse_root
 
     H = np.eye(size)
     H[-1, 0] = H[0, -1] = 2
     if library.name == "jax":
         pytest.skip("JAX's curvature is factored by NumPy or CuPy")
-    assert inverse_root(array_namespace(library.put(H)), library.put(H)) is None
+    assert if_definite(inverse_root, array_namespace(library.put(H)), library.put(H)) is None

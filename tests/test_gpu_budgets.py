@@ -79,3 +79,13 @@ def test_narrow_rows_that_would_fill_the_card_stream(cupy, pool, options):
     if options:
         assert_same_costs(streamed.cost_, local.cost_, "float32")
     np.testing.assert_allclose(streamed.cost_[-1], local.cost_[-1], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "most"), [({}, 5), ({"alpha": 1e-4}, 5), ({"penalty": "l1"}, 12)], ids=str
+)
+def test_waits_in_an_iteration(cupy, recording, options, most):
+    """With those of the set-up."""
+    X, y = make_multiclass(50_000, 200 if most == 5 else 30, 10, backend="cupy")
+    ledger, model = warm(recording, lambda: AdalineClassifier(**options).fit(X, y))
+    assert ledger.waits.total() <= most * model.n_iter_, ledger.waits

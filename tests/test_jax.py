@@ -103,9 +103,9 @@ SHARDED = """
     xla.run_epochs = lambda *args: texts.append(run.lower(*args).compile().as_text()) or run(*args)
     costs = [model.fit(data, labels, np.arange(240) % 3).cost_.tolist() for model in MODELS]
     assert "all-reduce" in texts[0] and not any("all-gather" in text for text in texts)
-    from adaline_xp.solvers.newton.schedule import Size
+    from adaline_xp.solvers.cost import Size
     from adaline_xp.dispatch import choose
-    Size.sample_rows, choose.SMALL = lambda *_: 200, 0  # Both then draw the same rows.
+    Size.sample_size, choose.SMALL = lambda *_, **__: 200, 0  # Both then draw the same rows.
     assert abs(MODELS[1].fit(data, labels).cost_ / MODELS[1].fit(X, y).cost_ - 1).max() < 1e-9
     predicted = MODELS[0].predict(data)
     assert len(predicted.sharding.device_set) == 4 and not predicted.is_fully_replicated

@@ -19,8 +19,8 @@ from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import ACTIVATIONS, LEAST_SQUARES
-from adaline_xp.solvers.newton.drawing import Importance, RowSampler
-from adaline_xp.solvers.newton.objective import Scaling
+from adaline_xp.solvers.coordinates import Coordinates
+from adaline_xp.solvers.drawing import Importance, RowSampler
 from tests import simulated
 from tests.reference import LOSSES, assert_follows_the_rule, assert_same_costs, clouds, huber, lines
 
@@ -63,10 +63,11 @@ def sampled():
         place("cupy", arrays, Coding(3), X.dtype),
         ACTIVATIONS["softmax"].losses["cross_entropy"].hessian,
     )
-    importance = Importance(
-        Scaling(X[0], np.linspace(1, 2, 21)), np.float64(X[:3, :1].repeat(21, 1)), hessian
+    importance = Importance(np.float64(X[:3, :1].repeat(21, 1)), hessian)
+    units = Coordinates(X[0], np.linspace(1, 2, 21))
+    found, expected = (
+        RowSampler(data, name, units).draw(importance, 0.2) for name in ("auto", "plain")
     )
-    found, expected = (RowSampler(data, name).draw(importance, 0.2) for name in ("auto", "plain"))
     assert_array_equal(found.X.get(), expected.X.get())
     assert_allclose(found.weight.get(), expected.weight.get(), rtol=1e-4)
 
@@ -80,7 +81,7 @@ def set_up_in_two_reads():
         return lambda *given: reads.append(given[2].n_rows) or read(*given)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("adaline_xp.solvers.newton.schedule.Size.sample_rows", lambda *_: 100)
+        patch.setattr("adaline_xp.solvers.cost.Size.sample_size", lambda *_, **__: 100)
         for name in ("column_statistics", "deviations"):
             patch.setattr(set_up, name, counting(getattr(set_up, name)))
         found = AdalineClassifier(tol=None, n_iter=1).fit(put(X), y).coef_

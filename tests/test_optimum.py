@@ -15,8 +15,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.preprocessing import scale
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.newton import estimate, quadratics
-from adaline_xp.solvers.newton.schedule import Form, Size
+from adaline_xp.solvers import preconditioners, prox_newton
 from tests.optimum import awkward, gap, task_of
 from tests.reference import LOSSES, clouds, weights_of
 
@@ -62,29 +61,27 @@ def test_multilabel(library):
     assert gap(AdalineClassifier(alpha=1e-3).fit(library.put(X), library.put(Y)), X, Y) < 1e-3
 
 
-@pytest.mark.parametrize("form", [*Form, "low rank"], ids=str)
-def test_each_curvature_on_sampled_rows(library, monkeypatch, form):
+@pytest.mark.parametrize("name", ["diagonal", "low rank", "Kronecker", "blocks", "whole"])
+def test_each_preconditioner_on_sampled_rows(library, monkeypatch, name):
+    def named(size, flop_budget):
+        used.append(next(r for r in preconditioners.recipes(size) if r.name == name))
+        return used[-1]._replace(n_rows=1900, name="forced")
+
     monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
-    X, y = clouds(2500, 70, 4)
-    X = (X @ np.tril(np.ones((70, 70))) * 0.1 + X + 3).astype("float32")
-    rank = {Form.KRONECKER: 70, "low rank": 30}.get(form, 0)
-    monkeypatch.setattr(estimate, "_PATIENCE", 0)
-    forms, measure = set(), estimate.Estimate.__init__
-    monkeypatch.setattr(Size, "best_form", lambda *_: Form.KRONECKER if rank else form)
-    monkeypatch.setattr(Size, "rank", lambda *_: rank)
-    monkeypatch.setattr(Size, "sample_rows", lambda *_: 1900)
-    monkeypatch.setattr(
-        estimate.Estimate, "__init__", lambda own, *rest: measure(own, *rest) or forms.add(own.form)
-    )
-    model = AdalineClassifier(alpha=1e-3).fit(library.put(X), y)
-    assert forms == {Form.KRONECKER if rank else form}
-    assert gap(model, X, y) < 1e-3
+    monkeypatch.setattr(preconditioners, "best", named)
+    (X, y), used = clouds(2500, 260 if name == "low rank" else 70, 2), []
+    X = (X @ np.tril(np.ones((X.shape[1],) * 2)) * 0.1 + X + 3).astype("float32")
+    y = y + 2 * (X[:, -1] > 3) * (name != "low rank")
+    assert gap(AdalineClassifier(alpha=1e-3).fit(library.put(X), y), X, y) < 1e-3
+    assert used
 
 
 @pytest.mark.parametrize("held", [np.asarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize("n_classes", [2, 5])
-def test_l1_without_a_hessian_matrix(monkeypatch, always_compiled, held, n_classes):
-    monkeypatch.setattr(quadratics, "_MOST_WEIGHTS", 0)
+@pytest.mark.parametrize(
+    ("n_classes", "limit"), [(2, "_MOST_IN_BLOCK"), (5, "_MOST_IN_BLOCK"), (5, "_MOST_COUPLED")]
+)
+def test_l1_without_the_whole_hessian(monkeypatch, always_compiled, held, n_classes, limit):
+    monkeypatch.setattr(prox_newton, limit, 0)
     monkeypatch.setattr("adaline_xp.dispatch.choose.SMALL", 0)
     X, y = clouds(400, 60, n_classes)
     X[np.abs(X) < 1.3] = 0

@@ -54,7 +54,9 @@ def one_sided(xp, z, y):
 @pytest.mark.parametrize(
     ("loss", "line"), [("auto", [0.497330, 0.202606]), (one_sided, [0.531989, 0.218829])]
 )
-def test_a_line_through_seven_points(backend, loss, line):
+def test_a_line_through_seven_points(request, backend, loss, line):
+    if backend.name == "cupy":  # The simulation would make each of 2.5 million updates in Python.
+        request.getfixturevalue("real_gpu")
     model = AdalineRegressor(
         loss=loss, eta=2e-7, n_iter=351_001, batch_size=1, shuffle=False, backend=backend.name
     )

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from adaline_xp import AdalineClassifier
-from adaline_xp.solvers.newton.schedule import Size
+from adaline_xp.solvers.cost import Size
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -42,8 +42,10 @@ def loss_of_peer(X, y, C=1.0):
 def rare(request, monkeypatch):
     """X, y, and the log loss of a converged fit with a moderate penalty."""
     if request.param == "categories":  # As few rows for each column as a wider table would get.
-        rows = Size.sample_rows
-        monkeypatch.setattr(Size, "sample_rows", lambda s, *a: rows(s, *a) if s.thorough else 300)
+        rows = Size.sample_size
+        monkeypatch.setattr(
+            Size, "sample_size", lambda s, *a, **k: rows(s, *a, **k) if s.oversampling > 1 else 300
+        )
     X, y = categories() if request.param == "categories" else twins(2 + (request.param == "twins"))
     return X, y, loss_of_peer(X, y)
 

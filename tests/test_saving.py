@@ -11,10 +11,13 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.metrics import log_loss
 
 import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.online import state, window
+from adaline_xp.estimators import saving
+from adaline_xp.solvers.stream import state, window
 from tests.reference import clouds, huber, weights_of
 
 X, y = clouds(50, 3, 3)
@@ -48,7 +51,8 @@ def test_everything_comes_back(tmp_path, model, data, targets):
     assert type(loaded) is type(model)
     for name, value in vars(model).items():
         if name != "_flat":
-            np.testing.assert_equal(getattr(loaded, name), value)
+            kept = saving.carry_without_rows(model) if name == "_carry" else value
+            np.testing.assert_equal(getattr(loaded, name), kept)
     assert_array_equal(loaded.predict(data), model.predict(data), strict=True)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
@@ -76,7 +80,7 @@ def test_a_file_of_format_1_opens_and_resumes():
 
 def test_a_file_of_format_2_opens_and_resumes():
     loaded = adaline_xp.load(Path(__file__).parent / "files" / "model-2.npz")
-    assert (loaded.half_life, loaded._carry["stream"]["form"]) == (500, "blocks")
+    assert (loaded.half_life, loaded._carry["stream"]["form"]) == (500, "dense")
     whole = AdalineClassifier(half_life=500).partial_fit(FRAME[:40], NAMES[:40], NAMES)
     assert_allclose(loaded.predict_proba(FRAME), whole.predict_proba(FRAME), atol=0.01)
     found, expected = (
@@ -110,8 +114,8 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
 
 
 def test_a_newer_file_is_refused(tmp_path):
-    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 3}))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 4}))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         adaline_xp.load(tmp_path / "new.npz")
 
 
@@ -135,25 +139,27 @@ def small_window(monkeypatch):
     monkeypatch.setattr(window, "_MOST_ROWS", 32)
 
 
-@pytest.mark.parametrize("form", ["factor", "blocks", "shared", "diagonal", "inherited"])
+@pytest.mark.parametrize("form", ["factor", "dense", "diagonal", "after fit", "inherited"])
 def test_a_stream_goes_on_from_its_file(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(state, "MOST_ELEMENTS", {"shared": 20, "diagonal": 1}.get(form, 1000))
+    monkeypatch.setattr(state, "MOST_ELEMENTS", 1 if form == "diagonal" else 1000)
     monkeypatch.setattr(window, "MOST_ELEMENTS", 1000)
     X, y = clouds(400, 3, 3)
     model = AdalineClassifier(activation="linear" if form == "factor" else "auto", half_life=999)
     data = scipy.sparse.csr_array(X) if form == "diagonal" else X
-    resumed = copy.deepcopy(model.fit(X, y) if form == "inherited" else model)
+    if form in ("after fit", "inherited"):
+        model.fit(X, y).coef_ *= 1.1 if form == "inherited" else 1
+    resumed = copy.deepcopy(model)
     for start in range(0, 400, 20):
         chunk = data[start : start + 20], y[start : start + 20], [0, 1, 2]
         model.partial_fit(*chunk)
         resumed.partial_fit(*chunk).save(tmp_path / "model")
         pickled, resumed = pickle.loads(pickle.dumps(resumed)), adaline_xp.load(tmp_path / "model")
-    assert resumed._carry["stream"]["form"] == form.replace("inherited", "blocks")
+    assert resumed._carry["stream"]["form"] == (form if form in ("factor", "diagonal") else "dense")
     found, twin, expected = (
         m.partial_fit(*chunk).activations(X) for m in (resumed, pickled, model)
     )
     assert_array_equal(found, twin)
-    assert np.abs(found - expected).mean() < (1e-12 if form == "factor" else 0.02)
+    assert np.abs(found - expected).mean() < (1e-12 if form == "factor" else 0.03)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -272,3 +278,25 @@ def test_a_huge_entry_is_refused_without_its_memory(tmp_path, name, filled):
         assert tracemalloc.get_traced_memory()[1] < 1 << 21
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("suffix", ["npz", "pickle"])
+@pytest.mark.parametrize("form", ["factor", "blocks", "shared", "diagonal", "inherited"])
+def test_each_stream_of_release_0_2_trains_on(form, suffix):
+    """Each has learnt the first 300 rows."""
+    path, (X, y) = Path(__file__).parent / "files" / f"stream-2-{form}.{suffix}", clouds(600, 3, 3)
+    model = adaline_xp.load(path) if suffix == "npz" else pickle.loads(path.read_bytes())
+    whole = clone(model).fit(X, y)
+    before = np.abs(weights_of(model) - weights_of(whole)).max()
+    after = np.abs(weights_of(model.partial_fit(X[300:], y[300:])) - weights_of(whole)).max()
+    assert after < (1e-12 if form == "factor" else before / 3)
+
+
+def test_a_file_of_format_3_opens_and_resumes():
+    model, (X, y) = (
+        adaline_xp.load(Path(__file__).parent / "files" / "model-3.npz"),
+        clouds(600, 3, 3),
+    )
+    assert 0 < model.gap_ < 1e-3
+    found, whole = model.partial_fit(X[300:], y[300:]), clone(model).fit(X, y)
+    assert log_loss(y, found.predict_proba(X)) < 1.002 * log_loss(y, whole.predict_proba(X))

@@ -9,9 +9,7 @@ from adaline_xp.dispatch.gpu import GpuKernel, on_gpu
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
 
-SolverName: TypeAlias = Literal[
-    "gradient descent", "least squares", "quasi-Newton", "proximal Newton"
-]
+SolverName: TypeAlias = Literal["gradient descent", "least squares", "minimiser"]
 #: What the solver trains on: the data, the small table with their Gram matrix, or a float64 copy.
 Table: TypeAlias = Literal["data", "factor", "copy"]
 KernelName: TypeAlias = (
@@ -121,11 +119,11 @@ def _solver(shape: Shape, job: Job) -> tuple[SolverName, Table]:
         return "gradient descent", "factor" if factors else "data"
     small = not shape.scattered and shape.n_rows * (shape.n_features + shape.n_outputs) <= SMALL
     table: Table = "copy" if small and job.algorithm != "fused" else "data"
-    if linear and not terms.l1 and _can_whiten(shape, terms.l2):
+    if linear and not (terms.l1 or job.chooses_strength) and _can_whiten(shape, terms.l2):
         return "least squares", "factor" if shortcuts else table
     if linear and shortcuts and not small and _worth_factoring(shape, 100):
         table = "factor"
-    return "proximal Newton" if terms.l1 else "quasi-Newton", table
+    return "minimiser", table
 
 
 def _numba(shape: Shape, job: Job) -> KernelName | None:

@@ -56,7 +56,7 @@ class Adaline(BaseEstimator):
     momentum: float = 0.0
     nesterov: bool = False
     penalty: PenaltyName = PenaltyName()  # noqa: RUF009 (a descriptor, whose default is "auto")
-    alpha: float | None = None
+    alpha: float | Literal["auto"] | None = None
     l1_ratio: float = 0.15
     algorithm: str = "auto"
     fit_intercept: bool = True
@@ -108,7 +108,7 @@ class Adaline(BaseEstimator):
             held_out = self._held_out(validation, problem)
             watched = held_out or listener
             monitor = EpochMonitor(held_out, run.n_iter_no_change, listener) if watched else None
-            (outcome,) = train(problem, [run], [start], monitor=monitor)
+            (outcome,) = train(problem, [run], [start], monitor=monitor, resumable=True)
             self._adopt(outcome, problem, outcome.costs)
             if held_out:
                 self._total_weights = problem.total_weight, held_out.total_weight
@@ -123,7 +123,7 @@ class Adaline(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | {"_carry": saving.sealed_carry(self)} if "_carry" in state else state
+        return state | {"_carry": saving.carry_without_rows(self)} if "_carry" in state else state
 
     # A copy stays in the process, so unlike a pickle it keeps a stream's window.
     def __copy__(self) -> Self:
@@ -259,7 +259,7 @@ class Adaline(BaseEstimator):
     def _adopt(self, outcome: Outcome, problem: Problem, costs: Host) -> None:
         if outcome.error:
             raise outcome.error
-        W, self.eta_, self.alpha_, self.algorithm_, carry = outcome.solution
+        W, self.eta_, self.alpha_, self.algorithm_, carry, self.gap_ = outcome.solution
         self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
         self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.data.backend
         self.activation_ = settings.activation_name(vars(self), self._classifies)

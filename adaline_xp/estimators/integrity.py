@@ -10,9 +10,9 @@ import numpy as np
 from adaline_xp import checks, settings
 from adaline_xp.data.placement import BACKENDS
 from adaline_xp.rule.losses import ACTIVATIONS
-from adaline_xp.solvers.online import state
-from adaline_xp.solvers.online.state import Stream
 from adaline_xp.solvers.start import Carry
+from adaline_xp.solvers.stream import state
+from adaline_xp.solvers.stream.state import Stream
 
 #: What a fit with an `eval_set` records.
 EVALUATIONS = ("eval_cost_", "eval_score_")
@@ -52,20 +52,31 @@ def _check_stream(stream: Stream, n: int, m: int) -> None:
     checks.choice("the stream's form", stream.form, get_args(state.Form))
     _require(isinstance(stream.objective, str), "the stream's objective is not text")
     _whole("the stream's checksum", stream.checksum, 2**32 - 1)
-    for name in ("n_rows", "total_weight", "inherited_weight", "decay", "strength"):
+    for name in (
+        "n_rows",
+        "total_weight",
+        "inherited_weight",
+        "decay",
+        "strength",
+        "n_observations",
+    ):
         _amount(f"the stream's {name}", getattr(stream, name))
+    _numbers("the stream's cost", stream.cost, ())
     _require(stream.n_rows and stream.total_weight, "the stream has no sample weight")
     _require(stream.decay <= 1, "the stream's decay is above 1")
-    needed = {"W", "centre"}
-    needed |= {"factor", "means"} if stream.form == "factor" else {"moments", "target_means"}
-    if stream.hessian is not None or stream.linear is not None:
-        needed |= {"hessian", "linear"}
-    for name, shape in state.shapes(stream.form, n, m).items():
+    needed = {"W", "centre", "moments", "target_means"}
+    for parts in ({"factor", "means"}, {"anchor", "slope", "directions", "curvatures"}):
+        needed |= parts if any(getattr(stream, name) is not None for name in parts) else set()
+    heights = (
+        (*np.shape(part), 0)[0] if part is not None else 0
+        for part in (stream.directions, stream.factor)
+    )
+    for name, shape in state.shapes(n, m, *heights).items():
         if (array := getattr(stream, name)) is not None or name in needed:
             _numbers(f"the stream's {name}", array, shape)
             _require(array.dtype == np.float64, f"the stream's {name} is not float64")
     _require(stream.moments is None or stream.moments[1:].min() >= 0, "a variance is negative")
-    _require(stream.factor is None or stream.factor[0, 0], "the stream's factor has no rows")
+    _require(stream.factor is None or stream.factor[:, 0].any(), "the stream's factor has no rows")
 
 
 def _check_carry(carry: Carry, n: int, m: int) -> None:
@@ -113,6 +124,9 @@ def check(model: Any) -> None:
     checks.count("n_iter_", model.n_iter_)
     _amount("eta_", model.eta_)
     _amount("alpha_", model.alpha_)
+    _require(
+        model.gap_ is None or (isinstance(model.gap_, float) and model.gap_ >= 0), "gap_ is no gap"
+    )
     checks.choice("activation_", model.activation_, ACTIVATIONS)
     texts = [model.backend_, model.algorithm_]
     if (names := getattr(model, "feature_names_in_", None)) is not None:

@@ -16,23 +16,23 @@ from adaline_xp import checks, settings
 from adaline_xp._types import Host
 from adaline_xp.estimators import archive, integrity
 from adaline_xp.estimators.integrity import EVALUATIONS
-from adaline_xp.solvers.online import state as streams
-from adaline_xp.solvers.online.sealing import sealed
-from adaline_xp.solvers.online.state import Stream
 from adaline_xp.solvers.start import Carry
+from adaline_xp.solvers.stream import state as streams
+from adaline_xp.solvers.stream import version_2
+from adaline_xp.solvers.stream.eviction import without_rows
+from adaline_xp.solvers.stream.state import UNSAVED, Stream
 
-FORMAT, VERSION = "adaline_xp", 2
+FORMAT, VERSION = "adaline_xp", 3
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")
-#: A model from release 0.1 lacks these.
-_RESOLVED = ("activation_", "alpha_")
-_STREAM_ARRAYS = tuple(streams.shapes("factor", 0, 0))
-#: The fields of a stream that hold the user's rows. They are never saved.
-_WINDOW = ("X", "Y", "weight", "n_pending")
+#: A model from an earlier release may lack these.
+_RESOLVED = ("activation_", "alpha_", "gap_")
+_STREAM_ARRAYS = tuple(streams.shapes(0, 0, 0, 0))
 _ENTRIES = {1: {"header", "coef", "intercept", "cost", "classes", "velocity", "shuffle_key"}}
-_ENTRIES[2] = _ENTRIES[1] | {
-    *(name.removesuffix("_") for name in EVALUATIONS),
-    *(f"stream_{name}" for name in _STREAM_ARRAYS),
-}
+for _version, _names in ((2, version_2.ARRAYS), (3, _STREAM_ARRAYS)):
+    _ENTRIES[_version] = _ENTRIES[1] | {
+        *(name.removesuffix("_") for name in EVALUATIONS),
+        *(f"stream_{name}" for name in _names),
+    }
 #: What NumPy, JSON and ZIP raise on bytes that they cannot parse.
 _DAMAGE = (
     ValueError,
@@ -56,8 +56,10 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         return state
     alpha = state["alpha"] if state["penalty"] else 0.0
     carry = {name: value for name, value in state["_carry"].items() if name != "largest_norm"}
+    if (stream := carry.get("stream")) and "n_observations" not in stream:
+        carry["stream"] = version_2.upgraded(stream, float(np.sum(state["cost_"])))
     state = state | {"_carry": Carry(**carry)._asdict()}
-    return {"activation_": state["activation"], "alpha_": alpha} | state
+    return {"activation_": state["activation"], "alpha_": alpha, "gap_": None} | state
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -99,7 +101,7 @@ def _split(fields: Mapping[str, Any], prefix: str = "") -> tuple[dict[str, Any],
     return plain, {prefix + name: array for name, array in arrays.items()}
 
 
-def sealed_carry(model: Any) -> dict[str, Any]:
+def carry_without_rows(model: Any) -> dict[str, Any]:
     """What training needs to resume, without the rows of a stream's window."""
     carry: dict[str, Any] = model._carry
     if carry["stream"] is None:
@@ -110,13 +112,15 @@ def sealed_carry(model: Any) -> dict[str, Any]:
     except ValueError:  # No stream can go on under such parameters, but they must pickle.
         return carry | {"stream": None}
     stream = streams.continues(carry["stream"], run, W)
-    return carry | {"stream": stream and sealed(stream, run)._asdict()}
+    return carry | {"stream": stream and without_rows(stream, run)._asdict()}
 
 
-def _stream(plain: dict[str, Any], arrays: Mapping[str, Host]) -> dict[str, Any]:
-    if set(plain) != set(Stream._fields) - {*_STREAM_ARRAYS, *_WINDOW}:
-        raise ValueError(f"its stream has the fields {sorted(plain)}")
+def _stream(plain: dict[str, Any], arrays: Mapping[str, Host], version: int) -> dict[str, Any]:
     entries = {name.removeprefix("stream_"): array for name, array in arrays.items()}
+    if version == 2:
+        return plain | entries
+    if set(plain) != set(Stream._fields) - {*_STREAM_ARRAYS, *UNSAVED}:
+        raise ValueError(f"its stream has the fields {sorted(plain)}")
     return Stream._field_defaults | plain | entries
 
 
@@ -136,8 +140,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         integrity.check(model)
     except ValueError as error:
         raise ValueError(f"This model cannot be saved, as it would not load: {error}") from error
-    if stream := sealed_carry(model)["stream"]:
-        kept = {k: value for k, value in stream.items() if k not in _WINDOW and value is not None}
+    if stream := carry_without_rows(model)["stream"]:
+        kept = {k: value for k, value in stream.items() if k not in UNSAVED and value is not None}
         header["stream"], entries = _split(kept, "stream_")
         arrays |= entries
     if hasattr(model, "_total_weights"):
@@ -170,7 +174,7 @@ def _build(header: dict[str, Any], arrays: dict[str, Host], kinds: Mapping[str, 
     model._carry = {name: given[name] for name in Carry._fields if name not in absent}
     entries = {name: array for name, array in arrays.items() if name.startswith("stream_")}
     if entries or "stream" in header:
-        model._carry["stream"] = _stream(header["stream"], entries)
+        model._carry["stream"] = _stream(header["stream"], entries, header["version"])
     if "total_weights" in header:
         trained, tested = header["total_weights"]
         model._total_weights = trained, tested

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import to_host
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs.problem import make_problem, matched
-from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.settings import Settings
-from adaline_xp.solvers.driver import Outcome, Solution
-from adaline_xp.solvers.online.learn import faded, learn
+from adaline_xp.solvers.driver import Outcome
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start
+from adaline_xp.solvers.stream.learn import faded, learn
 from adaline_xp.solvers.train import train
 
 
@@ -50,18 +48,7 @@ def _automatic(backend: str, problem: Problem, settings: Settings, start: Start)
         weight = np.ones(n_rows) if weight is None else weight
         weight = weight * faded(n_rows - np.cumsum(weight > 0), settings.half_life)
         aged = make_problem(backend, matched(X, y, weight), data.coding, data.dtype)
-
-    def fit(rows: Block | None, run: Settings) -> Solution:
-        own = aged
-        if rows is not None:
-            own = make_problem("numpy", Arrays(*rows), Coding(rows.Y.shape[1]), np.dtype(float))
-        whole = run._replace(default_tol=True, batch_size=None, verbose=False)
-        (outcome,) = train(own, [whole], [Start()])
-        if outcome.error:
-            raise outcome.error
-        return outcome.solution
-
-    return learn(problem, aged, n_rows, settings, start, fit)
+    return learn(problem, aged, n_rows, settings, start)
 
 
 def _extended(costs: Host, cost: float) -> Host:

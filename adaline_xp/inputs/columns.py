@@ -14,9 +14,13 @@ from sklearn.utils import check_array
 from adaline_xp._types import Array
 
 
+def _is_query(value: Any) -> bool:
+    return hasattr(value, "collect") and dependencies.is_polars_lazyframe(value)
+
+
 def as_frame(value: Any) -> Any:
     """The value, or the frame that it stands for if it is a lazy query or an Arrow batch."""
-    if dependencies.is_polars_lazyframe(value):
+    if _is_query(value):
         return value.collect()
     arrow = dependencies.get_pyarrow()
     return arrow.table(value) if arrow and isinstance(value, arrow.RecordBatch) else value
@@ -24,9 +28,9 @@ def as_frame(value: Any) -> Any:
 
 def collected(*values: Any) -> list[Any]:
     """Each `as_frame`. Lazy queries run as one, since a join or a grouping has no fixed order."""
-    lazy = [value for value in values if dependencies.is_polars_lazyframe(value)]
+    lazy = [value for value in values if _is_query(value)]
     frames = iter(dependencies.get_polars().collect_all(lazy) if lazy else ())
-    return [next(frames) if dependencies.is_polars_lazyframe(v) else as_frame(v) for v in values]
+    return [next(frames) if _is_query(v) else as_frame(v) for v in values]
 
 
 def is_frame(value: Any) -> bool:

@@ -44,8 +44,9 @@ def as_labels(y: Any, name: str = "y") -> Array:
 def _distinct(y: Array) -> Host:
     if y.shape[0] > _FIRST_ROWS and "int" in dtype_name(y):
         # Usually the first rows show every number in the range, and nothing has to be sorted.
-        early = np.unique(to_host(y[:_FIRST_ROWS]))
-        if len(early) == int(y.max()) - int(y.min()) + 1:
+        xp = array_namespace(y)
+        early = np.unique(to_host(xp.concat([y[:_FIRST_ROWS], xp.stack([xp.min(y), xp.max(y)])])))
+        if len(early) == int(early[-1]) - int(early[0]) + 1:
             return early
     y = to_host(y)
     if y.dtype.kind not in "OUST":

@@ -118,6 +118,4 @@ def make_problem(backend: str, data: Arrays, coding: Coding, dtype: np.dtype[Any
         shares = weights.class_totals(y, weight, max(2, coding.n_outputs)) / total_weight
         return coding.off + (1 - coding.off) * shares[coding.first_class :]
 
-    return Problem(
-        rows, total_weight, null_cost, target_means, weights.n_observations(weight, total_weight)
-    )
+    return Problem(rows, total_weight, null_cost, target_means)

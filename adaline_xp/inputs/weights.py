@@ -39,19 +39,6 @@ def total(weight: Array | None, n_rows: int) -> float:
     return float(found)
 
 
-def _squared_shares(weight: Array, total: float) -> float:
-    shares = _workable(weight).astype(float) / total
-    return float(shares @ shares)
-
-
-def n_observations(weight: Array | None, total: float) -> float:
-    """Weights count as repeats. Small ones, such as shares, amount to Kish's effective size."""
-    if weight is None:
-        return total
-    squares = chunks.summaries(functools.partial(_squared_shares, total=total), weight)
-    return max(total, 1 / sum(squares))
-
-
 def _class_totals(codes: Array, weight: Array | None, n_classes: int) -> Host:
     if n_classes > _FEW_CLASSES or not on_one_gpu(codes):
         return np.bincount(to_host(codes), None if weight is None else to_host(weight), n_classes)

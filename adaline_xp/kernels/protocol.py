@@ -28,6 +28,8 @@ class Job(NamedTuple):
     online: bool = False
     watched: bool = False
     shuffled: bool = False
+    #: Whether the penalty's strength is to be chosen from the data.
+    chooses_strength: bool = False
     #: Whether the weights are float64 even if the rows are not.
     wide_weights: bool = False
     #: The largest share of the weights that L2 takes in one per-sample update.

@@ -199,6 +199,14 @@ class Loss(NamedTuple):
     hessian: HessianFunction | None = None
     #: The cost that stands for one nat of log likelihood, when a penalty is chosen from the data.
     dispersion: float | None = None
+    #: No row costs less.
+    least: float = 0.0
+    #: Whether adding one number to all of a row's scores changes nothing.
+    shift_invariant: bool = False
+
+    @property
+    def convex(self) -> bool:
+        return self.built_in and not self.saturates
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,7 +282,12 @@ ACTIVATIONS: Mapping[str, Activation] = {
         softmax,
         {
             "cross_entropy": Loss(
-                softmax_cross_entropy, 0.5, bounded=True, hessian=_softmax_hessian, dispersion=1.0
+                softmax_cross_entropy,
+                0.5,
+                bounded=True,
+                hessian=_softmax_hessian,
+                dispersion=1.0,
+                shift_invariant=True,
             ),
             "squared": Loss(
                 softmax_squared,
@@ -283,6 +296,7 @@ ACTIVATIONS: Mapping[str, Activation] = {
                 saturates=True,
                 hessian=_softmax_gauss_newton,
                 dispersion=0.25,
+                shift_invariant=True,
             ),
         },
         link=_log_share,

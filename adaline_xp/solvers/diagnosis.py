@@ -14,8 +14,8 @@ from adaline_xp.errors import DivergenceError
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import Loss
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import safe_step
 from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.sgd import safe_step
 
 #: How far a cost may rise above both its first value and the cost of saying nothing.
 _GROWTH = 1e4

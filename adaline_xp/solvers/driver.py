@@ -38,6 +38,8 @@ class Solution(NamedTuple):
     alpha: float
     algorithm: str
     carry: Carry
+    #: The relative gap to the optimum, if the solver knows it.
+    gap: float | None = None
 
 
 class Solver(Protocol[State]):

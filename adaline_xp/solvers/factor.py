@@ -6,44 +6,88 @@ So any small table with that Gram matrix trains the same model, at a cost that d
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from adaline_xp._types import Host
-from adaline_xp.data import host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
+from adaline_xp.data.threads import serial_blas
 from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.choose import factor_shape
 from adaline_xp.rule import statistics
-from adaline_xp.rule.gradient import Coding
+from adaline_xp.rule.gradient import Block
 from adaline_xp.solvers.feature_statistics import Columns, require_in_range, rough_mean
+
+#: The columns that LAPACK reflects at a time.
+_QR_BLOCK = 24
 
 
 class Factor(NamedTuple):
-    """Equally weighted rows `[X Y] = shift + offset + deviations`, in float64."""
+    """R with RᵀR = AᵀA, for A = √s·[1, [X Y] − origin], in float64."""
 
-    shift: Host
-    offset: Host  # Kept apart from `shift`, whose rounding would swamp it.
-    deviations: Host
-    total_weight: float
+    origin: Host
+    R: Host
     n_features: int
 
+    @property
+    def total_weight(self) -> float:
+        return float(self.R[:, 0] @ self.R[:, 0])
+
+    def _centred(self) -> tuple[Host, Host]:
+        """The means less the origin, whose rounding would swamp them, and R without them."""
+        ones = self.R[:, 0]
+        offset = ones @ self.R[:, 1:] / self.total_weight
+        return offset, self.R[:, 1:] - np.outer(ones, offset)
+
     def columns(self) -> Columns:
-        n = self.n_features
-        return Columns((self.shift + self.offset)[:n], np.mean(self.deviations[:, :n] ** 2, axis=0))
+        (offset, centred), n = self._centred(), self.n_features
+        variance = np.einsum("ij,ij->j", centred[:, :n], centred[:, :n]) / self.total_weight
+        return Columns((self.origin + offset)[:n], variance)
 
     def data(self, centre: Host | None) -> Arrays:
-        """The rows, with `centre` taken off the features."""
-        n, count = self.n_features, len(self.deviations)
-        origin = self.shift.copy()
+        """Equally weighted rows with the same moments, with `centre` taken off the features."""
+        (offset, table), n, total = self._centred(), self.n_features, self.total_weight
+        # Reflect the image of the ones column back onto a constant column, which a bias can use.
+        ones, count, origin = self.R[:, 0], len(table), self.origin.copy()
+        mirror = ones / np.sqrt(total) + np.copysign(count**-0.5, ones.sum())
+        table -= np.outer(mirror, mirror @ table * (2 / (mirror @ mirror)))
         origin[:n] -= 0 if centre is None else centre
-        table = self.deviations + (origin + self.offset)
-        return Arrays(
-            table[:, :n].copy(), table[:, n:].copy(), np.full(count, self.total_weight / count)
-        )
+        table = table * np.sqrt(count / total) + (origin + offset)
+        return Arrays(table[:, :n].copy(), table[:, n:].copy(), np.full(count, total / count))
+
+    def triangular(self) -> Factor:
+        """With a square, upper triangular R."""
+        height, width = self.R.shape
+        if height == width and not np.tril(self.R, -1).any():
+            return self
+        return self._replace(R=np.zeros((width, width)))._with(self.R, False)
+
+    def _with(self, rows: Host, triangular: bool) -> Factor:
+        """A QR update of a triangular R. Nothing is subtracted, so no accuracy is lost."""
+        block = min(len(self.R), _QR_BLOCK)
+        with serial_blas(*rows.shape):
+            R = scipy.linalg.lapack.dtpqrt(len(rows) * triangular, block, self.R, rows)[0]
+        # Follow the mean. Only the first row meets the column of ones, so only it changes.
+        mean = self.origin + R[0, 1:] / R[0, 0]
+        R[0, 1:] -= R[0, 0] * (mean - self.origin)
+        return Factor(mean, R, self.n_features)
+
+    def merged(self, other: Factor) -> Factor:
+        """The factor of the rows of both."""
+        own, rows = self.triangular(), other.R.copy()
+        rows[:, 1:] += rows[:, :1] * (other.origin - own.origin)
+        return own._with(rows, rows.shape == own.R.shape and not np.tril(rows, -1).any())
+
+
+def of_block(block: Block) -> Factor:
+    """Of a few dense float64 rows."""
+    heaviest = 0 if block.weight is None else block.weight.argmax()
+    origin = np.concatenate([block.X[heaviest], block.Y[heaviest]])
+    return Factor(origin, statistics.table(np, block, np.r_[0, origin]), block.X.shape[1])
 
 
 def _root(gram: Host) -> Host:
@@ -54,7 +98,7 @@ def _root(gram: Host) -> Host:
     return root
 
 
-def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any], algorithm: str) -> Host:
+def _accurate_root(data: Dataset, shift: Host, algorithm: str) -> Host:
     """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
 
     A float64 Gram matrix holds all that float32 data do. For float64 data it blurs the directions
@@ -67,7 +111,7 @@ def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any], algorithm: 
     present = norms > 0
     norms = np.where(present, norms, 1.0)
     gram = gram / norms / norms[:, None]
-    if dtype == np.float32:
+    if data.dtype == np.float32:
         return _root(gram) * norms
     identity = np.eye(len(gram))
     R = scipy.linalg.cholesky(gram + identity * (len(gram) * 1e-14 + ~present), check_finite=False)
@@ -83,10 +127,7 @@ def _accurate_root(data: Dataset, shift: Host, dtype: np.dtype[Any], algorithm: 
     return _root(H) @ R * norms  # type: ignore[no-any-return]
 
 
-def reduce_rows(
-    data: Dataset, dtype: np.dtype[Any] | None = None, algorithm: str = "auto"
-) -> Factor:
-    """`dtype` is the precision that the rows hold, if that is less than their type's."""
+def reduce_rows(data: Dataset, algorithm: str = "auto") -> Factor:
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
         rough_mean(data, statistics.feature_moments, n),
@@ -98,23 +139,9 @@ def reduce_rows(
         R = statistics.table(np, on_host(data), shift)
         require_in_range(data, R * R)
     else:
-        R = _accurate_root(data, shift, data.dtype if dtype is None else dtype, algorithm)
-    # Reflect the image of the ones column back onto a constant column, which a bias can use.
-    ones, count = R[:, 0], len(R)
-    total = float(ones @ ones)
-    offset = ones @ R[:, 1:] / total
-    centred = R[:, 1:] - np.outer(ones, offset)
-    mirror = ones / np.sqrt(total) + np.copysign(count**-0.5, ones.sum())
-    centred -= np.outer(mirror, mirror @ centred * (2 / (mirror @ mirror)))
-    return Factor(shift[1:], offset, centred * np.sqrt(count / total), total, n)
+        R = _accurate_root(data, shift, algorithm)
+    return Factor(shift[1:], R, n)
 
 
-def merged(parts: Sequence[Factor], dtype: np.dtype[Any]) -> Factor:
-    """The factor of the rows of all the parts. Nothing is subtracted, so no accuracy is lost."""
-    if len(parts) == 1:
-        return parts[0]
-    origin, n = parts[0].shift, parts[0].n_features
-    tables = (part._replace(shift=part.shift - origin).data(None) for part in parts)
-    rows = Arrays(*map(np.concatenate, zip(*tables, strict=True)))
-    whole = reduce_rows(host.place(rows, Coding(len(origin) - n), np.dtype(float)), dtype)
-    return whole._replace(shift=origin, offset=whole.shift + whole.offset)
+def merged(parts: Sequence[Factor]) -> Factor:
+    return functools.reduce(Factor.merged, parts)

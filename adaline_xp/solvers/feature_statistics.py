@@ -14,6 +14,8 @@ from adaline_xp.dispatch import set_up
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
 
+_QUARTILE_ROWS = 16
+
 
 def require_finite(data: Dataset) -> None:
     """Called only once some result is not finite: a NaN or infinity in X spreads to every one."""
@@ -41,17 +43,31 @@ class Columns(NamedTuple):
 
     mean: Host
     variance: Host
+    #: Those of a few rows, where they are known.
+    median: Host | None = None
+    quartile_range: Host | None = None
 
 
 def describe(data: Dataset, algorithm: str) -> Columns:
-    shift = rough_mean(data, statistics.feature_moments, data.shape.n_features)
-    if data.dtype == np.float32 and data.shape.platform == "cpu" and not data.shape.sparse:
+    count = np.zeros(())
+    if not data.shape.sparse:
+        count, *quartiles = data.reduce(statistics.quartiles, sample=_QUARTILE_ROWS)
+    if not count:
+        shift = rough_mean(data, statistics.feature_moments, data.shape.n_features)
+        return _columns(data, shift, *_moments(data, shift, algorithm))
+    median, quartile_range = (part / count for part in quartiles)
+    median = median.astype(data.dtype)
+    columns = _columns(data, median, *_moments(data, median, algorithm))
+    return columns._replace(median=median, quartile_range=quartile_range)
+
+
+def _moments(data: Dataset, shift: Host, algorithm: str) -> Sums:
+    if shift.dtype == np.float32 and data.shape.platform == "cpu":
         # A CPU takes half the time in float32, which will do unless the squares leave its range.
-        rounded = shift.astype(np.float32)
-        total, first, second = data.reduce(statistics.feature_moments, rounded)
+        total, first, second = data.reduce(statistics.feature_moments, shift)
         if np.isfinite(second).all() and (second > 1e-25 * np.maximum(total, 1))[first != 0].all():
-            return _columns(data, rounded, total, first, second)
-    return _columns(data, shift, *set_up.reduce(data, statistics.feature_moments, shift, algorithm))
+            return total, first, second
+    return set_up.reduce(data, statistics.feature_moments, shift.astype(float), algorithm)
 
 
 def _columns(data: Dataset, shift: Host, total: Host, first: Host, second: Host) -> Columns:
@@ -60,6 +76,9 @@ def _columns(data: Dataset, shift: Host, total: Host, first: Host, second: Host)
 
 
 def describe_block(data: Dataset, block: Block) -> Columns:
-    """`describe`, for rows that have been brought to the host."""
-    shift = np.average(block.X.astype(float), 0, block.weight)
-    return _columns(data, shift, *statistics.feature_moments(np, block, shift))
+    """`describe`, for dense rows that have been brought to the host."""
+    rows = block.X if block.weight is None else block.X[block.weight > 0]
+    few = np.sort(rows[:: max(1, len(rows) // _QUARTILE_ROWS)], axis=0).astype(float)
+    low, median, high = (few[at * len(few) // 4] for at in (1, 2, 3))
+    columns = _columns(data, median, *statistics.feature_moments(np, block, median))
+    return columns._replace(median=median, quartile_range=high - low)

@@ -7,14 +7,35 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
-from adaline_xp._types import Host
+from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.libraries import to_host
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.update import UpdateTerms
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.factor import Factor
+
+#: Sample weights that are at most this multiple of the least may count as repeats.
+_MOST_REPEATS = 16
+
+
+def count_observations(weight: Array | None, total: float) -> float:
+    """How many rows the weighted ones amount to, whatever the unit of the weights.
+
+    Small multiples of the least weight count as repeats, and others as Kish's effective size.
+    """
+    if weight is None:
+        return total
+    xp = array_namespace(weight)
+    most = float(xp.max(weight))
+    least = float(xp.min(xp.where(weight > 0, weight, most)))
+    if most <= _MOST_REPEATS * least:
+        repeats = weight / least
+        if float(xp.max(xp.abs(repeats - xp.round(repeats)))) < 1e-5:
+            return total / least
+    return (total / most) ** 2 / float(xp.sum((weight / most) ** 2, dtype=xp.float64))
 
 
 class Problem(NamedTuple):
@@ -23,8 +44,6 @@ class Problem(NamedTuple):
     #: ΣsY²/2, the cost of saying nothing, which sets the scale of divergence and of rounding.
     null_cost: float
     target_means: Callable[[], Host]
-    #: How many observations the weighted rows amount to.
-    n_observations: float
     #: Gives the factor of the rows, if there is a quicker way to it than a pass over them.
     factor: Callable[[], Factor] | None = None
 
@@ -60,6 +79,7 @@ class Problem(NamedTuple):
                 nesterov=first.nesterov and first.momentum > 0,
             ),
             automatic=first.eta is None,
+            chooses_strength=first.chooses_strength,
             online=online,
             watched=watched,
             shuffled=in_batches and first.shuffle,

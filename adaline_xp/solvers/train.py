@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from adaline_xp.data.threads import serial_blas
 from adaline_xp.dispatch.build import make_plan
-from adaline_xp.dispatch.choose import SolverName
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import diagnosis
-from adaline_xp.solvers.driver import Monitor, Outcome, Progress, Solver, drive
-from adaline_xp.solvers.first_order import first_order_solver
-from adaline_xp.solvers.newton.least_squares import LeastSquares
-from adaline_xp.solvers.newton.lending import Lender
-from adaline_xp.solvers.newton.path import Path
-from adaline_xp.solvers.newton.preparation import Prepared
-from adaline_xp.solvers.newton.proximal_newton import ProximalNewton
-from adaline_xp.solvers.newton.quasi_newton import QuasiNewton
+from adaline_xp.solvers.driver import Monitor, Outcome, Progress, drive
+from adaline_xp.solvers.full_batch import FullBatch
+from adaline_xp.solvers.path import Lender, Path
+from adaline_xp.solvers.preparation import Prepared
 from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.sgd.choice import first_order_solver
 from adaline_xp.solvers.start import Start
-
-_NEWTON: dict[SolverName, Callable[[Prepared, Settings, Start, Path | None], Solver[Any]]] = {
-    "least squares": LeastSquares,
-    "quasi-Newton": QuasiNewton,
-    "proximal Newton": ProximalNewton,
-}
 
 
 def stacking_key(settings: Settings, n_rows: int) -> object | None:
@@ -55,18 +44,17 @@ def _along_path(
     prepared: Prepared,
     runs: Sequence[Settings],
     starts: Sequence[Start],
-    lender: Lender,
+    lender: Lender | None,
     progress: Progress | None,
 ) -> list[Outcome]:
     """From the strongest penalty to the weakest."""
 
     def fit(at: int, path: Path | None) -> Outcome:
-        solver = _NEWTON[prepared.plan.solver](prepared, runs[at], starts[at], path)
-        return drive(solver, prepared.problem, False)[0]
+        return drive(FullBatch(prepared, runs[at], starts[at], path), prepared.problem, False)[0]
 
     # Only where the optimum is unique may the start differ from that of a fit by itself.
     unique = runs[0].alpha > 0 and not runs[0].loss.saturates
-    shares = unique and prepared.plan.solver != "least squares" and len(runs) * lender.n_folds > 1
+    shares = unique and prepared.plan.solver != "least squares"
     path, outcomes = Path(lender) if shares else None, {}
     for at in sorted(range(len(runs)), key=lambda at: -runs[at].alpha):
         outcomes[at] = fit(at, path)
@@ -85,12 +73,13 @@ def train(
     *,
     monitor: Monitor | None = None,
     lender: Lender | None = None,
+    resumable: bool = False,
     progress: Progress | None = None,
 ) -> list[Outcome]:
     """Train one model for each of `runs`, which share a `stacking_key`.
 
-    `online` is `partial_fit`. A `monitor` watches a lone run. A `lender` is shared by the folds of
-    one problem.
+    `online` is `partial_fit`. A `monitor` watches a lone run. If that is `resumable`, it keeps
+    what a stream needs to go on from it. A `lender` is shared by the folds of one problem.
     """
     data, job = problem.data, problem.job(runs, online)
     if data.shape.scattered and job.batch_size:
@@ -111,6 +100,11 @@ def train(
         # A factor is a small table, however many rows went into it.
         with serial_blas(prepared.size.n_rows, n_columns):
             if monitor is None and (len(runs) > 1 or lender):
-                return _along_path(prepared, runs, starts, lender or Lender(), progress)
-            solver = _NEWTON[plan.solver](prepared, runs[0], starts[0], None)
-            return drive(solver, problem, online, monitor, progress)
+                return _along_path(prepared, runs, starts, lender, progress)
+            lone = FullBatch(prepared, runs[0], starts[0])
+            (outcome,) = drive(lone, problem, online, monitor, progress)
+            solution, restored = outcome.solution, monitor and runs[0].n_iter_no_change
+            if not resumable or restored or outcome.error:
+                return [outcome]
+            carry = solution.carry._replace(stream=lone.stream(solution.W))
+            return [outcome._replace(solution=solution._replace(carry=carry))]

@@ -61,10 +61,10 @@ class FoldFactors:
         size = max(_PIECE * shape.n_rows // max(shape.n_stored, 1), 16 * factor_shape(shape)[1])
         for split in self.splits:
             at = split.test if weight is None else split.test[weight[split.test] > 0]
-            pieces = [self._of_rows(at[span]) for span in spans(0, len(at), size)]
-            found.append(factor.merged(pieces, self.whole.data.dtype))
-        return found
+            found.append([self._of_rows(at[span]) for span in spans(0, len(at), size)])
+        # Afterwards, since the threads of SciPy's BLAS would spin against those of NumPy's.
+        return [factor.merged(pieces).triangular() for pieces in found]
 
     def without(self, fold: int | None) -> Factor:
         parts = [part for at, part in enumerate(self.held_out) if at != fold]
-        return factor.merged(parts, self.whole.data.dtype)
+        return factor.merged(parts)

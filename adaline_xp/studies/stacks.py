@@ -19,12 +19,13 @@ from adaline_xp.estimators.validation import Validation
 from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import feature_statistics, safe_step
+from adaline_xp.solvers import feature_statistics
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
 from adaline_xp.solvers.held_out import HeldOut, blaming
 from adaline_xp.solvers.monitor import EpochMonitor
-from adaline_xp.solvers.newton.lending import Lender
+from adaline_xp.solvers.path import Lender
+from adaline_xp.solvers.sgd import safe_step
 from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import stacking_key, train
 from adaline_xp.studies.design import Run

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.solvers.driver import Progress
-from adaline_xp.solvers.newton.lending import Lender
+from adaline_xp.solvers.path import Lender
 from adaline_xp.solvers.train import stacking_key
 from adaline_xp.studies.design import Design, Run
 from adaline_xp.studies.fold_factors import FoldFactors
@@ -107,7 +107,7 @@ class Trainer:
                 stacks, lender = self._stacks(alike[0]), None
                 if alike[0].split and not alike[0].draw.n_samples:
                     classes = tuple(getattr(stacks.template, "classes_", ()))
-                    lender = lenders.setdefault(classes, Lender(len(folds)))
+                    lender = lenders.setdefault(classes, Lender())
                 yield from stacks.train(alike, self.scoring, lender, progress)
                 del stacks  # Its copy of any subset, before the next is made.
 

@@ -81,8 +81,10 @@ def recording():
 
 
 def _caller():
-    frame = sys._getframe()
-    while frame.f_back and not frame.f_globals["__name__"].startswith("adaline_xp"):
+    frame, fetchers = sys._getframe(), ("to_host", "fetch", "get", "get_all", "numbers")
+    while frame.f_back and (
+        not frame.f_globals["__name__"].startswith("adaline_xp") or frame.f_code.co_name in fetchers
+    ):
         frame = frame.f_back
     return f"{frame.f_globals['__name__']}.{frame.f_code.co_name}:{frame.f_lineno}"
 

@@ -1,0 +1,113 @@
+"""A fit with `eta="auto"` and a full batch: the minimiser, as the driver sees it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from adaline_xp._types import Host
+from adaline_xp.settings import Settings
+from adaline_xp.solvers import penalties, stopping, strength
+from adaline_xp.solvers.driver import Report, Solution
+from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
+from adaline_xp.solvers.least_squares import LeastSquares
+from adaline_xp.solvers.minimiser import Minimiser
+from adaline_xp.solvers.path import Path
+from adaline_xp.solvers.preparation import Prepared
+from adaline_xp.solvers.start import Start, raw_weights
+from adaline_xp.solvers.stream.after_fit import stream_after
+from adaline_xp.solvers.stream.state import checksum
+from adaline_xp.solvers.strength import StrengthSearch
+
+Search = Minimiser | LeastSquares
+
+
+class FullBatch:
+    def __init__(
+        self, prepared: Prepared, run: Settings, start: Start, path: Path | None = None
+    ) -> None:
+        self.prepared, self.runs, self.start, self.path = prepared, [run], start, path
+        self.objective = prepared.objective(run)
+        exact = prepared.plan.table != "data" or not (run.l1 or run.chooses_strength)
+        self.tol = stopping.default_tol(run, exact) if run.default_tol else run.tol
+        self._curvature = 1.0
+        self.strength: StrengthSearch | None = None
+
+    def init(self) -> Search:
+        prepared, objective, path, (run,) = self.prepared, self.objective, self.path, self.runs
+        if run.chooses_strength:
+            null = strength.cost_of_shares(run, prepared.target_means, prepared.null_cost)
+            self.strength = StrengthSearch(objective, prepared.sizes, prepared.n_observations, null)
+        point = path and path.first_point(run.alpha, objective)
+        point = point or objective.at(objective.algebra.put(prepared.first_theta(run, self.start)))
+        tol = self.tol or 0.0
+        if prepared.plan.solver == "least squares":
+            return LeastSquares(objective, point, tol, prepared.normal_equations, run.n_iter > 2)
+        if path is None:
+            return Minimiser(objective, point, tol, self.strength)
+        warm, lender = path.is_near(run.alpha), path.lender
+        loan = lender and lender.near(run.alpha, prepared.coordinates, objective.algebra)
+        measured, alpha = path.measured if warm and path.measured else (None, run.alpha)
+        if loan and (warm or not path.measured):
+            measured, alpha = loan._replace(curvature=measured and measured.curvature), run.alpha
+        iteration = WARM_ITERATION * (warm + (lender is not None))
+        search = Minimiser(objective, point, tol, None, iteration, measured)
+        if isinstance(search.method, Lbfgs):
+            search.method.follow_ridge(run.alpha / alpha)
+        return search
+
+    def _hand_on(self, path: Path, search: Minimiser) -> None:
+        alpha, measured = self.runs[0].alpha, getattr(search.method, "measured", None)
+        path.add(alpha, self.objective, search.point)
+        if measured:
+            path.measured = measured, alpha
+            own = math.isfinite(measured.cost) and measured.recipe.name != "diagonal"
+            if path.lender and own:
+                path.lender.offer(
+                    alpha, measured, self.prepared.coordinates, self.objective.size.n_outputs
+                )
+
+    def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
+        self.search = state
+        costs = np.array([[state.point.cost * self.prepared.problem.total_weight]])
+        objective, (run,), cost = self.objective, self.runs, state.point.cost
+        if self.prepared.rounds(run) and run.loss.bounded and cost < self._curvature / 100:
+            # A bounded loss's curvature falls with its cost, and so does the harm of rounding.
+            before, objective.penalty = objective.penalty, self.prepared.penalty(run, cost)
+            state.point, self._curvature = objective.adopted(state.point, before), cost
+        state.iterate()
+        if self.path and state.converged and isinstance(state, Minimiser):
+            self._hand_on(self.path, state)
+        stalled = state.done and not state.converged
+        return state, Report(costs, [0] if state.converged else [], [], stalled)
+
+    def first_cost(self, model: int) -> float:
+        return math.inf  # No step is taken that raises the objective.
+
+    def stream(self, W: Host) -> dict[str, Any]:
+        """What `partial_fit` needs to go on from the weights W that this fit has given."""
+        strength = self.strength.strength if self.strength else 0.0
+        return stream_after(
+            self.prepared, self.runs[0], self.search, checksum=checksum(W), strength=strength
+        )._asdict()
+
+    def solution(self, state: Search, model: int, costs: Host) -> Solution:
+        prepared, carry, total = self.prepared, self.start.carry, self.prepared.problem.total_weight
+        theta, ridge = self.objective.algebra.get_all(
+            state.point.theta, self.objective.penalty.ridge
+        )
+        # What is left of a weight whose ridge was capped is large in X's units.
+        W = prepared.coordinates.weights(np.where(ridge >= penalties.STRONGEST, 0, theta))
+        carry = carry._replace(
+            t=carry.t + len(costs),
+            velocity=None,
+            stream=None,
+            total_weight=total,
+            first_cost=float(costs[0]) / total if carry.first_cost is None else carry.first_cost,
+        )
+        algorithm = "factor" if prepared.plan.table == "factor" else prepared.kernel.algorithm
+        W = raw_weights(W, prepared.coordinates.centre, prepared.problem.data.dtype)
+        alpha = self.strength.strength if self.strength else self.runs[0].alpha
+        return Solution(W, 1.0, alpha, algorithm, carry, state.gap.relative)

@@ -1,1 +1,0 @@
-"""`partial_fit` with `eta="auto"`. docs/streams.md describes the method."""

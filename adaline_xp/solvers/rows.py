@@ -1,0 +1,183 @@
+"""The loss of some rows, as a term of the objective: through a kernel, or from a small table."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from adaline_xp._types import Array, Host
+from adaline_xp.data import sparse
+from adaline_xp.data.dense import holding
+from adaline_xp.data.device import Device
+from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.kernels.protocol import Kernel
+from adaline_xp.rule.gradient import Block, uncentred
+from adaline_xp.rule.losses import LEAST_SQUARES, Loss, OutputHessian
+from adaline_xp.solvers.coordinates import Coordinates
+from adaline_xp.solvers.curvature import Curvature, Sample
+from adaline_xp.solvers.drawing import Importance, RowSampler
+
+#: A sample of more elements is float32, in which products take half the time.
+_MOST_FLOAT64 = 1 << 17
+_FEW_ROWS = 2048
+
+
+def _sparse_design(X: Any, coordinates: Coordinates, dtype: Any) -> Any:
+    (n_rows, n), (centre, scale) = X.shape, coordinates
+    X = X if centre is None else sparse.centred(X, centre)
+    values = np.insert(X.data * scale[1:][X.indices], X.indptr[:-1], scale[0])
+    columns = np.insert(X.indices + 1, X.indptr[:-1], 0)
+    starts = X.indptr + np.arange(n_rows + 1, dtype=X.indptr.dtype)
+    return scipy.sparse.csr_array((values.astype(dtype), columns, starts), (n_rows, 1 + n))
+
+
+def _dense_design(algebra: Device, X: Array, coordinates: Coordinates, dtype: Any) -> Array:
+    xp, (n_rows, n), (centre, scale) = algebra.xp, X.shape, coordinates
+    A = xp.empty((n_rows, 1 + n), dtype=dtype, device=algebra.handle)
+    A[:, 0] = float(scale[0])
+    shift = 0.0 if centre is None else algebra.put(centre)
+    factors = algebra.put(holding(scale[1:], np.dtype("f" if X.dtype == xp.float32 else "d")))
+    size = max(1, algebra.block_elements // n)
+    for start in range(0, n_rows, size):
+        at = slice(start, min(start + size, n_rows))
+        A[at, 1:] = xp.astype((X[at, :] - shift) * factors, dtype, copy=False)
+    return A
+
+
+class Table:
+    """Rows that have been copied into the solver's coordinates, to be multiplied directly."""
+
+    def __init__(
+        self,
+        algebra: Device,
+        block: Block,
+        coordinates: Coordinates,
+        loss: Loss,
+        total_weight: float,
+        float64: bool = True,
+    ) -> None:
+        xp, (X, Y, weight) = algebra.xp, block
+        assert weight is not None
+        small = X.shape[0] * (X.shape[1] + Y.shape[1]) <= _MOST_FLOAT64
+        dtype = xp.float64 if float64 or small else xp.float32
+        if is_sparse(X):
+            A, self.Y = _sparse_design(X, coordinates, dtype), xp.astype(Y, dtype, copy=False)
+        else:
+            A = _dense_design(algebra, X, coordinates, dtype)
+            self.Y = xp.empty(Y.shape[::-1], dtype=dtype, device=algebra.handle).T
+            self.Y[...] = xp.astype(Y, dtype, copy=False)
+        self.sample = Sample(xp, A, xp.astype(weight, xp.float64) / total_weight)
+        self._weight = self.sample.rounded(self.sample.weight)[:, None]
+        self.loss, self.eps = loss, float(xp.finfo(dtype).eps)
+
+    def value_and_grad(self, theta: Array) -> tuple[Array, Array]:
+        sample, xp = self.sample, self.sample.xp
+        delta, costs = self.loss.function(xp, sample.scores(theta), self.Y)
+        gradient = sample.A.T @ (delta * self._weight)
+        return xp.sum(sample.weight @ costs), gradient
+
+    def curvature(self, theta: Array, n_rows: int) -> Curvature:
+        assert self.loss.hessian is not None
+        sample, xp = self.sample, self.sample.xp
+        # Always float64: a saturated softmax's curvature is a difference of numbers near 1.
+        z, Y = (xp.astype(a, xp.float64, copy=False) for a in (sample.scores(theta), self.Y))
+        (diagonal, coupling), weight = self.loss.hessian(xp, z, Y), sample.weight[:, None]
+        # Where Δ has rounded to zero, a far-out row's curvature would hold its column still.
+        if self.loss.bounded and (xp is not np or diagonal.min() <= self.eps):
+            live = OutputHessian(diagonal, coupling).variances() > self.eps
+            live = live if coupling is None else xp.any(live, axis=1, keepdims=True)
+            weight = xp.where(live, weight, 0.0)
+        coupling = None if coupling is None else coupling * xp.sqrt(weight)
+        return Curvature(sample, OutputHessian(diagonal * weight, coupling), z=z)
+
+    def attend_to(self, direction: Array) -> None:
+        """It has every row already."""
+
+    def some_rows(self) -> Table:
+        return self
+
+
+class KernelRows:
+    """Rows that a kernel reads in each pass. Their curvature is that of a sample."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        algebra: Device,
+        coordinates: Coordinates,
+        loss: Loss,
+        total_weight: float,
+        sampler: RowSampler,
+    ) -> None:
+        self.kernel, self.algebra, self.coordinates = kernel, algebra, coordinates
+        self.loss, self.total_weight, self.sampler = loss, total_weight, sampler
+        self._scale = algebra.put(coordinates.scale[:, None])
+        #: A sample that serves at any weights, and the rows that were asked of it.
+        self._kept: tuple[Table, float] | None = None
+        self._unsampled: list[Host] = []
+
+    def value_and_grad(self, theta: Array) -> tuple[Array, Array]:
+        device, W = self.kernel.data.device, (theta * self._scale).T[None, ...]
+        if device is self.algebra:
+            total, G = self.kernel.value_and_grad(W)
+        else:
+            total, G = device.get_all(*self.kernel.value_and_grad(device.put(W)))
+        return total[0] / self.total_weight, G[0, ...].T * (self._scale / self.total_weight)
+
+    def _of_raw_rows(self, theta: Array) -> Host:
+        """The weights that score X itself."""
+        centre, W = self.coordinates.centre, self.coordinates.weights(to_host(theta))
+        return W if centre is None else np.asarray(uncentred(np, W, centre))
+
+    def draw(self, theta: Array | None, n_rows: int) -> Block:
+        """About so many rows, by their length and their curvature at theta, with new weights."""
+        assert self.loss.hessian is not None
+        share, importance = n_rows / self.kernel.data.shape.n_rows, None
+        if share < 1:
+            varies = theta is not None and self.loss is not LEAST_SQUARES
+            W = self._of_raw_rows(theta) if varies else None
+            importance = Importance(
+                W if W is not None and W[:, 1:].any() else None,
+                self.loss.hessian,
+                np.concatenate(self._unsampled) if self._unsampled else None,
+            )
+        block = self.sampler.draw(importance, share)
+        return block if self.algebra is self.kernel.data.algebra else Block(*map(to_host, block))
+
+    def table(self, theta: Array | None, n_rows: int) -> Table:
+        if self._kept and self._kept[1] >= n_rows:
+            return self._kept[0]
+        block = self.draw(theta, n_rows)
+        table = Table(self.algebra, block, self.coordinates, self.loss, self.total_weight, False)
+        table.eps = float(np.finfo(self.kernel.data.dtype).eps)
+        if n_rows >= self.kernel.data.shape.n_rows:
+            self._kept = table, math.inf
+        elif self.loss is LEAST_SQUARES:
+            self._kept = table, n_rows
+        return table
+
+    def some_rows(self) -> Table:
+        """A small sample."""
+        size = self.kernel.data.shape.n_rows
+        return self.table(None, size if size <= 2 * _FEW_ROWS else _FEW_ROWS)
+
+    def curvature(self, theta: Array, n_rows: int) -> Curvature:
+        found = self.table(theta, n_rows).curvature(theta, n_rows)
+        return replace(found, complete=self._kept is not None and self._kept[1] == math.inf)
+
+    def attend_to(self, direction: Array) -> None:
+        """Later samples give some of their places to the rows that this step moves most."""
+        if self._kept is None or self._kept[1] < math.inf:
+            W = self._of_raw_rows(direction @ self.algebra.put(_mixture(direction.shape[1])))
+            size = float(np.abs(W[0, 1:] / (self.coordinates.scale[1:] + 1e-300)).max())
+            self._unsampled, self._kept = [*self._unsampled, W / (size or 1.0)], None
+
+
+@functools.cache
+def _mixture(n_outputs: int) -> Host:
+    return np.random.default_rng(0).normal(size=(n_outputs, 1))

@@ -1,0 +1,1 @@
+"""Updates with a scalar step: the textbook rule, batches, and the filter."""

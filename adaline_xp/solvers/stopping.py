@@ -1,0 +1,71 @@
+"""When a fit is within `tol` of its optimum: by a duality gap, or else by one estimate."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from adaline_xp.data.libraries import to_host
+from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.settings import Settings
+from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.objective import Objective, Point, Step
+
+#: By how much the true gap may exceed the decrease that the quadratic model predicts.
+SAFETY_FACTOR = 1000
+#: With no penalty, classes may separate and the objective tend to 0. A gap is then a share of at
+#: least this much of the cost of saying nothing.
+_LEAST_SCALE = 1e-3
+_MOST_ENTRIES = 1 << 15
+
+
+def default_tol(settings: Settings, small: bool) -> float:
+    """What `tol="auto"` stands for. Unless the table is `small`, each digit takes a pass over X."""
+    if settings.loss is not LEAST_SQUARES:
+        return 1e-3
+    return 1e-12 if small else 1e-6
+
+
+class Gap(NamedTuple):
+    """P(θ) − min P, as a share of P."""
+
+    relative: float
+    #: Whether it is a bound, and not an estimate.
+    certified: bool
+
+
+def scale(objective: Objective, point: Point) -> float:
+    floor = 0.0 if objective.penalty.coercive else _LEAST_SCALE * objective.null_cost
+    return max(abs(point.value), floor, TINY**2)
+
+
+def bound(objective: Objective, point: Point, step: Step, curvature: Curvature) -> float:
+    """P(θ) − D(Δ), for the dual point that the rows' Δ gives once it sums to zero.
+
+    That correction is the biases' own Newton step, so it adds at most the model's whole decrease.
+    Infinite where the problem has no such dual point.
+    """
+    excess, G = point.cost - objective.loss.least, point.gradient
+    if not (objective.loss.convex and objective.penalty.coercive):
+        return math.inf
+    gap = objective.penalty.duality_gap(point.theta, G - curvature.means * G[:1, :], excess)
+    return max(float(gap), 0.0) + 2 * step.predicted
+
+
+def hidden_gain(objective: Objective, point: Point, curvature: Curvature) -> float:
+    """The most that one weight would gain if its column had only its usual values.
+
+    While a far-out row has curvature, it dwarfs that of the others, and the quadratic model
+    predicts next to no gain in its column. Once its output has saturated, much may be left to gain.
+    """
+    if not objective.loss.bounded:
+        return 0.0
+    n_rows, d = curvature.sample.A.shape
+    stride = 1 if curvature.sample.sparse else max(1, n_rows // max(64, _MOST_ENTRIES // d))
+    entries = curvature.sample.entries(stride=stride)
+    usual = entries.total(1.0) * np.exp(2 * entries.mean(np.log(entries.magnitude)))
+    G = to_host(objective.penalty.subgradient(point.theta, point.gradient))
+    bend = np.where(usual > 0, usual, 1.0)[:, None] * to_host(curvature.totals)
+    return float(np.max(G * G / (bend + to_host(curvature.plus(objective.penalty.ridge))))) / 2
