@@ -55,7 +55,7 @@ def _full_precision(xp: Namespace) -> contextlib.AbstractContextManager[Any]:
     jax: Any = sys.modules.get("jax")
     if not _is_jax(xp) or jax.default_backend() == "cpu" or jax.config.jax_default_matmul_precision:
         return contextlib.nullcontext()
-    return jax.default_matmul_precision("highest")  # type: ignore[no-any-return]
+    return jax.default_matmul_precision("highest")
 
 
 def _summed_over_shards(xp: Namespace, function: Callable[..., Any], *arguments: Any) -> Any:

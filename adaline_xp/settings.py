@@ -2,15 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.checks import choice, count, flag, number, scalar
 from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
+
+
+class Parameters(TypedDict, total=False):
+    """As the user gave them, so a value may be anything until `resolve` has checked it."""
+
+    activation: Any
+    loss: Any
+    backend: Any
+    eta: Any
+    n_iter: Any
+    tol: Any
+    n_iter_no_change: Any
+    batch_size: Any
+    shuffle: Any
+    half_life: Any
+    reduction: Any
+    schedule: Any
+    power_t: Any
+    momentum: Any
+    nesterov: Any
+    penalty: Any
+    alpha: Any
+    l1_ratio: Any
+    algorithm: Any
+    fit_intercept: Any
+    warm_start: Any
+    random_state: Any
+    verbose: Any
+    class_weight: Any
 
 
 class Settings(NamedTuple):
@@ -48,11 +77,15 @@ class Settings(NamedTuple):
         return min(self.batch_size or n_rows, n_rows)
 
 
+def parameters_of(estimator: object) -> Parameters:
+    return cast(Parameters, vars(estimator))
+
+
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def activation_name(p: Mapping[str, Any], classifies: bool) -> str:
+def activation_name(p: Parameters, classifies: bool) -> str:
     """The activation that the parameters `p` ask for."""
     name: str = choice("activation", p["activation"], [*["auto"] * classifies, *ACTIVATIONS])
     if name != "auto":
@@ -92,7 +125,7 @@ def _random_state(value: Any) -> Any:
     return value
 
 
-def resolve(p: Mapping[str, Any], classifies: bool, independent: bool) -> Settings:
+def resolve(p: Parameters, classifies: bool, independent: bool) -> Settings:
     """Check the parameters `p` of an estimator."""
     name = activation_name(p, classifies)
     activation = activation_of(name, independent)

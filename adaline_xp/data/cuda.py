@@ -79,7 +79,7 @@ class CudaDevice(Device):
         return cupy.asarray(array)
 
     def get(self, array: Array) -> Host:
-        return cupy.asnumpy(array)  # type: ignore[no-any-return]
+        return cupy.asnumpy(array)
 
     def get_all(self, *arrays: Array) -> tuple[Host, ...]:
         return fetch(*arrays)

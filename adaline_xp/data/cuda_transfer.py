@@ -119,7 +119,7 @@ class Streamer:
                 for array, out in zip(data, piece, strict=True):
                     if out is piece.X and isinstance(at, slice) and at.start >= self.first_pinned:
                         out.data.copy_from_host_async(data.X[at].ctypes.data, out.nbytes, bus)
-                    elif array is not None:
+                    elif array is not None and out is not None:
                         conveyor.copy(array, at, out, bus)
                 compute.wait_event(bus.record())
                 yield piece

@@ -45,7 +45,7 @@ def _columns(arrays: Sequence[Array | None]) -> list[list[Any]]:
 
 
 def _compute(function: Callable[..., Any], columns: Sequence[Any]) -> Sequence[Any]:
-    return dask.compute(*map(dask.delayed(function), *columns))  # type: ignore[no-any-return]
+    return dask.compute(*map(dask.delayed(function), *columns))
 
 
 def summaries(function: Callable[..., Any], *arrays: Array | None) -> Sequence[Any]:

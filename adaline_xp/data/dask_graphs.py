@@ -104,7 +104,7 @@ def _pinned(arrays: Sequence[Array]) -> Sequence[Array]:
         array.map_blocks(_unchanged, own, meta=array._meta)
         for array, own in zip(arrays, digests, strict=True)
     )
-    return dask.persist(*guarded)  # type: ignore[no-any-return]
+    return dask.persist(*guarded)
 
 
 def _sized(arrays: Sequence[Array]) -> list[Array]:

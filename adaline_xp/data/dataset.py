@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, MaybeNone
 from adaline_xp.data.blocks import Sums
 from adaline_xp.data.device import Device, Platform
 from adaline_xp.data.libraries import is_sparse, to_host
@@ -18,8 +18,8 @@ Result = TypeVar("Result")
 
 
 class Arrays(NamedTuple):
-    X: Array  # (N, n), in any real dtype
-    y: Array | None = None  # int32 class numbers (N,), or targets (N, m) in the working dtype
+    X: Array | MaybeNone  # (N, n), in any real dtype
+    y: Array | MaybeNone = None  # int32 class numbers (N,), or targets (N, m) in the working dtype
     weight: Array | None = None  # (N,), in the working dtype
 
     def map(self, function: Callable[[Array], Array]) -> Arrays:

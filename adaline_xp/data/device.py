@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from adaline_xp._types import Array, Host, Namespace
+from adaline_xp._types import Array, Host, MaybeNone, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.libraries import to_host
 from adaline_xp.data.threads import count_tasks, in_parallel
@@ -54,7 +54,7 @@ class Device:
         """With one wait for the device."""
         return tuple(map(self.get, arrays))
 
-    def put_all(self, arrays: Iterable[Any]) -> list[Array]:
+    def put_all(self, arrays: Iterable[Any]) -> list[Array | MaybeNone]:
         return [None if array is None else self.put(array) for array in arrays]
 
     def select(self, array: Array, at: slice | Array) -> Array:

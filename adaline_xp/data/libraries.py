@@ -78,6 +78,7 @@ def to_host(array: Array) -> Host:
 
             array = process_allgather(array, tiled=True)
         case "other":
-            info = compat.array_namespace(array).__array_namespace_info__()
+            xp: Any = compat.array_namespace(array)
+            info = xp.__array_namespace_info__()
             array = np.from_dlpack(compat.to_device(array, info.default_device()))
     return array if is_sparse(array) else np.asarray(array)

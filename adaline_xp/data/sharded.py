@@ -146,7 +146,7 @@ class ShardedDataset(DenseDataset):
         if not self.device.on_cpu or self.mesh is not None:
             at = np.arange(self.shape.n_rows)[at] if isinstance(at, slice) else at
             # A few lengths serve all samples, so that few are compiled for.
-            padded = np.resize(at, round_up(len(at), 1 << max(len(at).bit_length() - 3, 0)))
+            padded: Host = np.resize(at, round_up(len(at), 1 << max(len(at).bit_length() - 3, 0)))
             arrays = xla_programs.take(self.layout(), None, arrays, self.device.put(padded))
             at = slice(len(at))
         return host.place(arrays, self.coding, self.dtype).read(at)

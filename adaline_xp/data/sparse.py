@@ -93,7 +93,8 @@ class SparseDataset(DenseDataset):
 
     def take(self, at: slice | Array) -> Block:
         block = self.read(at if isinstance(at, slice) else self.device.put(at))
-        return Block(*(None if part is None else to_host(part) for part in block))
+        parts: list[Any] = [None if part is None else to_host(part) for part in block]
+        return Block(*parts)
 
     def block_rows(self, n_outputs: int, copies_features: bool) -> int:
         # Each block makes a dense gradient, so it must hold enough entries to pay for one.

@@ -8,8 +8,8 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -65,6 +65,12 @@ class Adaline(BaseEstimator):
     verbose: bool = False
 
     _classifies: ClassVar[bool]
+
+    if TYPE_CHECKING:  # Others set these. At run time, annotations would make them parameters.
+        n_features_in_: int = field(init=False)
+        feature_names_in_: Host = field(init=False)
+
+        def predict(self, X: Any) -> Array: ...
 
     def fit(
         self,
@@ -138,7 +144,7 @@ class Adaline(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle has none of the parameters that later releases added.
-        defaults = {field.name: field.default for field in fields(self)}
+        defaults = {own.name: own.default for own in fields(self)}
         super().__setstate__(defaults | saving.upgraded(state))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -212,7 +218,9 @@ class Adaline(BaseEstimator):
 
     def _settings(self, problem: Problem) -> Settings:
         return settings.resolve(
-            vars(self), self._classifies, self._independent(problem.data.coding.n_outputs)
+            settings.parameters_of(self),
+            self._classifies,
+            self._independent(problem.data.coding.n_outputs),
         )
 
     def _targets(self) -> Targets:
@@ -262,7 +270,7 @@ class Adaline(BaseEstimator):
         W, self.eta_, self.alpha_, self.algorithm_, carry, self.gap_ = outcome.solution
         self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
         self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.data.backend
-        self.activation_ = settings.activation_name(vars(self), self._classifies)
+        self.activation_ = settings.activation_name(settings.parameters_of(self), self._classifies)
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
         for name in ("eval_cost_", "eval_score_", "_total_weights", "_by_class"):

@@ -18,7 +18,7 @@ from adaline_xp.inputs import arrays, columns, labels, weights
 from adaline_xp.inputs.problem import matched
 from adaline_xp.rule import losses, prediction
 from adaline_xp.rule.gradient import Coding
-from adaline_xp.settings import activation_name
+from adaline_xp.settings import activation_name, parameters_of
 from adaline_xp.solvers.held_out import Targets
 
 
@@ -226,7 +226,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
             raise ValueError("y must stay as it was in the earlier call: labels, or a 0/1 matrix.")
         self.classes_: Host = self._classes(y, resumes, online, classes)
         self._multilabel: bool = y.ndim == 2
-        off = losses.ACTIVATIONS[activation_name(vars(self), True)].off
+        off = losses.ACTIVATIONS[activation_name(parameters_of(self), True)].off
         if self._multilabel:
             if self.class_weight is not None:
                 raise ValueError("class_weight needs one label for each row. Use sample_weight.")

@@ -135,7 +135,7 @@ def check(model: Any) -> None:
     _require(all(isinstance(text, str) for text in texts), "a name is not text")
     if model._classifies:
         _check_classes(model, m)
-    settings.resolve(vars(model), model._classifies, model._independent(m))
+    settings.resolve(settings.parameters_of(model), model._classifies, model._independent(m))
     checks.choice("backend", model.backend, ("auto", *BACKENDS))
     checks.flag("warm_start", model.warm_start)
     _check_carry(Carry(**model._carry), n, m)

@@ -149,7 +149,9 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         return (coef[0], intercept[0]) if self._flat else (coef, intercept)
 
 
-def _squared_errors(predicted: Array, y: Array, weight: Array, total: float) -> tuple[Host, Host]:
+def _squared_errors(
+    predicted: Array, y: Array, weight: Array | None, total: float
+) -> tuple[Host, Host]:
     """Each target's Σs·(ŷ − y)² and Σs·(y − ȳ)², in float64."""
     xp, y = array_namespace(predicted), arrays.as_dtype(arrays.beside(y, predicted), np.float64)
     weight = None if weight is None else arrays.beside(weight, predicted)

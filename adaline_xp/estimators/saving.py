@@ -108,7 +108,9 @@ def carry_without_rows(model: Any) -> dict[str, Any]:
         return carry
     W = model._weights()
     try:
-        run = settings.resolve(vars(model), model._classifies, model._independent(len(W)))
+        run = settings.resolve(
+            settings.parameters_of(model), model._classifies, model._independent(len(W))
+        )
     except ValueError:  # No stream can go on under such parameters, but they must pickle.
         return carry | {"stream": None}
     stream = streams.continues(carry["stream"], run, W)

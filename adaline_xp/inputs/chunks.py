@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from adaline_xp._types import Array
+from adaline_xp._types import Array, MaybeNone
 from adaline_xp.data.libraries import library_of
 from adaline_xp.data.placement import load
 
@@ -27,7 +27,7 @@ def checked(check: Callable[..., Array], lazy: Any, *arguments: Any) -> Array:
     return dask_graphs.from_frame(function, lazy, function(lazy._meta))
 
 
-def together(**arrays: Array | None) -> list[Array | None]:
+def together(**arrays: Array | None) -> list[Array | MaybeNone]:
     """Arrays with an entry for each row of the first, such that Dask's keep to the same rows."""
     given = {name: array for name, array in arrays.items() if array is not None and array.ndim}
     if "dask" in map(library_of, given.values()):

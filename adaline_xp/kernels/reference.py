@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, MaybeNone
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult, Job
@@ -47,7 +47,7 @@ class ReferenceKernel:
 
     def __init__(self, data: InMemory, job: Job, centre: Host | None) -> None:
         self.data, self.job, self.xp, self.n_rows = data, job, data.device.xp, data.shape.n_rows
-        self.centre = None if centre is None else data.device.put(centre)
+        self.centre: Array | MaybeNone = None if centre is None else data.device.put(centre)
         self._all = slice(0, self.n_rows)
 
     @functools.cached_property
@@ -112,5 +112,5 @@ class ReferenceKernel:
             result, finite = part(self._all)
             return result, bool(finite)
         parts = self.data.device.map_blocks(part, spans(0, self.n_rows, size))
-        results, finite = zip(*parts, strict=True)
-        return xp.concat(results), all(finite)
+        results, flags = zip(*parts, strict=True)
+        return xp.concat(results), all(flags)

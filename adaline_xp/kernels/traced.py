@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from adaline_xp.kernels.tracing import Program, Symbol, Tracer, trace
+from adaline_xp._types import Namespace
+from adaline_xp.kernels.tracing import Program, Symbol, trace
 from adaline_xp.rule.losses import Loss, LossFunction
 from adaline_xp.rule.update import Hyperparameters, UpdateTerms, descend
 
@@ -30,7 +31,7 @@ def update_program(terms: UpdateTerms) -> Program:
     """Its inputs are the arguments of the function below, and its outputs w and the velocity."""
 
     def function(
-        xp: Tracer,
+        xp: Namespace,
         w: Symbol,
         velocity: Symbol,
         gradient: Symbol,

@@ -83,7 +83,7 @@ def run_epochs(
     def epoch(state: State, number: Array) -> tuple[State, Any]:
         order = None if orders is None else orders[number]
 
-        def batch(carry: tuple[State, Array], at: Any, count: int = size) -> tuple[Any, Array]:
+        def batch(carry: tuple[State, Array], at: Any, count: int = size) -> tuple[Any, Any]:
             (state, total), z = carry, None
             cost, G = _of_batch(layout, static, data, state.W, centre, order, at * size, count)
             own = factors[number if len(factors) > 1 else 0, at if factors.shape[1] > 1 else 0]
@@ -132,7 +132,7 @@ def filter_samples(
         step = eta if weight is None else eta * weight[at]
         return outputs.at[at].set(z), gradient_step(w, u, step * delta)
 
-    return lax.fori_loop(0, count, sample, (jnp.zeros_like(desired), taps))  # type: ignore[no-any-return]
+    return lax.fori_loop(0, count, sample, (jnp.zeros_like(desired), taps))
 
 
 class XlaKernel:

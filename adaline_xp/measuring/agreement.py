@@ -17,6 +17,7 @@ from adaline_xp.measuring.case import relative_error
 from adaline_xp.measuring.data import Shape, clouds, sparse_rows
 from adaline_xp.measuring.epochs import COST_BOUNDS, cost_error
 from adaline_xp.measuring.optimum import GAP, Task, weights_of
+from adaline_xp.settings import parameters_of
 
 
 class Check(NamedTuple):
@@ -80,7 +81,7 @@ def run_check(name: str, backend: str) -> dict[str, Any]:
         predicted = predicts and [model.predict_proba(placed), model.predict(placed)]
     plain, bound = clone(model).set_params(algorithm="plain"), COST_BOUNDS[shape.working_dtype]
     if model.eta == "auto":
-        task, bound = Task(exact, y, "l2", model.alpha), GAP
+        task, bound = Task(exact, y, "l2", parameters_of(model)["alpha"]), GAP
         optimum = task.optimum(algorithm="plain")
         error = relative_error(task.objective(*weights_of(model)), optimum)
     else:

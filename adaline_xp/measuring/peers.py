@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from adaline_xp._types import Array, Host, Namespace
+from adaline_xp._types import Array, Host, MaybeNone, Namespace
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.data.placement import load
@@ -70,7 +70,9 @@ def _loop(
     return fit
 
 
-def eager(X: Array, y: Array, start: Array, size: int | None = None, orders: Array = None) -> Fit:
+def eager(
+    X: Array, y: Array, start: Array, size: int | None = None, orders: Array | MaybeNone = None
+) -> Fit:
     """In batches of `size`, if there is one. `orders` has each epoch's shuffled row numbers."""
     xp = array_namespace(start)
     Y = one_hot(xp, y, start)
@@ -138,7 +140,12 @@ def _jitted_scan(precision: str, size: int | None) -> Any:
 
 
 def jax_scan(
-    precision: str, X: Array, y: Array, start: Array, size: int | None = None, orders: Array = None
+    precision: str,
+    X: Array,
+    y: Array,
+    start: Array,
+    size: int | None = None,
+    orders: Array | MaybeNone = None,
 ) -> Fit:
     scan = _jitted_scan(precision, size)
     return lambda steps: _result(*scan(X, y, start, orders, steps.astype(start.dtype)))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from adaline_xp._types import Host
 from adaline_xp.checks import choice
+from adaline_xp.estimators import access
 from adaline_xp.plot.axes import axes_or_new, finish, text
 
 #: A longer legend would hide the curves, whose colours repeat by then.
@@ -75,7 +76,7 @@ def cost_curves(models: Any, ax: Any = None) -> Any:
         (line,) = ax.plot(np.arange(1, len(costs) + 1), costs)
         legend.append((line, name))
         if held_out is not None:
-            trained, tested = getattr(item, "_total_weights", (1, 1))
+            trained, tested = access.total_weights(item)
             epochs, scaled = np.arange(1, len(held_out) + 1), held_out * (trained / tested)
             (dashed,) = ax.plot(epochs, scaled, "--", color=line.get_color())
             scale = "" if trained == tested else f" × {trained / tested:.3g}"

@@ -16,6 +16,9 @@ from adaline_xp._types import Array, Host
 from adaline_xp.checks import choice
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.build import kernel_for
+from adaline_xp.estimators import access
+from adaline_xp.estimators.base import Adaline
+from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.inputs import arrays, chunks, columns, labels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.plot.axes import axes_or_new, finish
@@ -26,15 +29,15 @@ from adaline_xp.solvers.start import Start, cold_start
 _POINTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
 
 
-def _rows(model: Any, X: Any, y: Any) -> tuple[Array, Host]:
+def _rows(model: Adaline, X: Any, y: Any) -> tuple[Array, Host]:
     check_is_fitted(model)
     X, y = columns.collected(X, y)
     y = labels.as_labels(y) if is_classifier(model) else arrays.numeric(y, "y")
-    X, y = chunks.together(X=model._features(X, reset=False), y=y)
+    X, y = chunks.together(X=access.features(model, X, reset=False), y=y)
     return X, to_host(y)
 
 
-def _features(model: Any, X: Array, wanted: int) -> tuple[Host, list[str]]:
+def _features(model: Adaline, X: Array, wanted: int) -> tuple[Host, list[str]]:
     if model.n_features_in_ != wanted:
         raise ValueError(
             f"This picture needs a model of {wanted} feature(s), not {model.n_features_in_}."
@@ -49,7 +52,7 @@ def _around(values: Host, margin: float, count: int) -> Host:
     return np.linspace(values.min() - room, values.max() + room, count)
 
 
-def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
+def decision_regions(model: AdalineClassifier, X: Any, y: Any, ax: Any = None) -> Any:
     """Where a classifier of two features predicts each class, and where each output says yes."""
     from matplotlib.colors import ListedColormap
 
@@ -57,9 +60,9 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     X, names = _features(model, X, 2)
     if not is_classifier(model) or y.shape != (len(X),):
         raise ValueError("decision_regions needs a classifier, and one label for each row of X.")
-    ax, threshold = axes_or_new(ax), model._activation().threshold
+    ax, threshold = axes_or_new(ax), access.activation(model).threshold
     mesh = np.meshgrid(_around(X[:, 0], 0.08, 500), _around(X[:, 1], 0.08, 500))
-    z = scores(np, np.stack(mesh, axis=-1).reshape(-1, 2), model._weights())
+    z = scores(np, np.stack(mesh, axis=-1).reshape(-1, 2), access.weights(model))
     colours = [f"C{at}" for at in range(len(model.classes_))]
     regions = prediction.class_numbers(np, z, threshold=threshold).reshape(mesh[0].shape)
     ax.contourf(
@@ -77,7 +80,7 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     return finish(ax, names[0], names[1], legend)
 
 
-def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
+def regression_fit(model: Adaline, X: Any, y: Any, ax: Any = None) -> Any:
     """The data and the fitted curve or, with several features, the predictions against y."""
     (X, y), ax, unnamed = _rows(model, X, y), axes_or_new(ax), copy.copy(model)
     vars(unnamed).pop("feature_names_in_", None)  # They have been checked, and X has lost them.
@@ -91,14 +94,14 @@ def regression_fit(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
         return finish(ax, "target", "prediction")
     X, names = _features(model, X, 1)
     line = _around(X, 0.05, 200)[:, None]
-    curves = model._activation().function(np, scores(np, line, model._weights()))
+    curves = access.activation(model).function(np, scores(np, line, access.weights(model)))
     for at, target in enumerate(y.reshape(len(y), -1).T):
         ax.scatter(X, target, color=f"C{at}", **_POINTS)
         ax.plot(line, curves[:, at], color=f"C{at}")
     return finish(ax, names[0], "target")
 
 
-def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> Any:
+def cost_surface(model: Adaline, X: Any, y: Any, ax: Any = None, **start: Any) -> Any:
     """The cost over the two weights of a model, and the path that its fit takes from `start`.
 
     The model has one output, and either one feature and an intercept or two features and none.
@@ -107,11 +110,11 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     free = slice(0, 2) if model.fit_intercept else slice(1, 3)
     X, y = _rows(model, X, y)
     matrix, names = _features(model, X, free.stop - 1)
-    if len(model._weights()) != 1:
+    if len(access.weights(model)) != 1:
         raise ValueError("cost_surface needs a model with one output.")
     walker = clone(model).set_params(backend="numpy", verbose=False)
-    problem = walker._problem(matrix, y, None)
-    settings, path = walker._settings(problem), []
+    problem = access.problem(walker, matrix, y, None)
+    settings, path = access.settings(walker, problem), []
     if settings.eta is not None or start:
         first = cold_start(settings, Start(), (1, free.stop), False, True)[0][0]
         if start:
@@ -120,7 +123,7 @@ def cost_surface(model: Any, X: Any, y: Any, ax: Any = None, **start: Any) -> An
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for n_iter in np.unique(np.geomspace(1, model.n_iter_, 60).round().astype(int)):
             path.append(
-                walker.set_params(n_iter=n_iter).fit(matrix, y, **start)._weights()[0, free]
+                access.weights(walker.set_params(n_iter=n_iter).fit(matrix, y, **start))[0, free]
             )
     ax, steps = axes_or_new(ax), np.array(path)
     mesh = np.meshgrid(*(_around(along, 0.4, 60) for along in steps.T))

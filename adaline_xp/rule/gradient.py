@@ -6,7 +6,7 @@ serves them all, and an ordinary fit has K = 1.
 
 from typing import Any, NamedTuple
 
-from adaline_xp._types import Array, Namespace
+from adaline_xp._types import Array, MaybeNone, Namespace
 from adaline_xp.rule import delta_rule
 from adaline_xp.rule.delta_rule import Params
 from adaline_xp.rule.losses import LossFunction
@@ -18,7 +18,7 @@ class Block(NamedTuple):
     """Some rows, in the working dtype."""
 
     X: Array  # (rows, n)
-    Y: Array  # (rows, m)
+    Y: Array | MaybeNone  # (rows, m)
     weight: Array | None  # (rows,)
 
 

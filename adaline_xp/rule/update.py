@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from adaline_xp._types import Array, Namespace
+from adaline_xp._types import Array, MaybeNone, Namespace
 from adaline_xp.rule.delta_rule import gradient_step
 
 
@@ -65,7 +65,7 @@ def l1_subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
 def descend(
     xp: Namespace,
     w: Array,
-    velocity: Array,
+    velocity: Array | MaybeNone,
     gradient: Array,
     hyper: Hyperparameters,
     step_scale: Array,

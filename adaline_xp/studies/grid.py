@@ -31,7 +31,8 @@ class Point(NamedTuple):
 
     def settings(self) -> Settings:
         """As far as they are known without y."""
-        return settings.resolve(vars(self.model), is_classifier(self.model), False)
+        parameters = settings.parameters_of(self.model)
+        return settings.resolve(parameters, is_classifier(self.model), False)
 
 
 def require_few_runs(n_runs: int) -> None:

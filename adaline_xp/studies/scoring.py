@@ -17,8 +17,8 @@ from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.libraries import to_host
+from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.rule import losses
 from adaline_xp.rule.gradient import targets
 from adaline_xp.rule.losses import Loss
 from adaline_xp.studies import routing
@@ -45,30 +45,21 @@ FAILED = "Scoring failed:"
 Scores: TypeAlias = dict[str, float | None]
 
 
-def _with_weights(model: Adaline, W: Host) -> Adaline:
-    twin = copy.copy(model)
-    twin.coef_, twin.intercept_ = model._shaped(W[:, 1:], W[:, 0])
-    twin.n_features_in_ = W.shape[1] - 1
-    return twin
-
-
 def scores_of(models: Sequence[Adaline], X: Array) -> Iterator[Host]:
     """Each model's Z."""
-    m, width = models[0]._weights().shape
+    m, width = access.weights(models[0]).shape
     for at in spans(0, len(models), max(1, _MOST_SCORES // (m * max(X.shape[0], width)))):
-        stack, W = copy.copy(models[0]), np.concatenate([model._weights() for model in models[at]])
+        stack, W = copy.copy(models[0]), np.concatenate(list(map(access.weights, models[at])))
         stack.coef_, stack.intercept_ = W[:, 1:], W[:, 0]
         # With so many outputs, BLAS is as fast as a loop that would have to be compiled.
         stack.algorithm = "plain"
-        yield from np.split(to_host(stack._apply(X, losses.linear)), len(W) // m, axis=1)
+        yield from np.split(to_host(access.scores(stack, X)), len(W) // m, axis=1)
 
 
 def mean_loss(model: Adaline, loss: Loss, z: Host, table: Table) -> float | None:
     """For a unit of sample weight. None if some row has a class that the model has not."""
-    twin = copy.copy(model)
-    twin.class_weight = None
     try:
-        (_, y, _), coding = twin._encode(z, table.y, None, True, False, None)
+        y, coding = access.encoded(model, z, table.y)
     except ValueError:
         return None
     with np.errstate(all="ignore"):
@@ -163,7 +154,7 @@ class Scoring:
             validate_data(model, X, skip_check_array=True)  # It takes the columns' names.
             return scorer(model, X, y, **metadata)
         # A model with identity weights makes the same predictions from Z.
-        model = _with_weights(model, np.eye(z.shape[1], 1 + z.shape[1], 1, z.dtype))
+        model = access.with_weights(model, np.eye(z.shape[1], 1 + z.shape[1], 1, z.dtype))
         model.algorithm = "plain"
         if (
             own in _MEANS

@@ -10,10 +10,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from adaline_xp._types import Host
 from adaline_xp.data.blocks import spans
 from adaline_xp.data.placement import load
+from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.estimators.validation import Validation
 from adaline_xp.kernels import clock
@@ -73,7 +75,7 @@ def _device(backend: str) -> str:
 def _default_scores(model: Adaline, tables: list[HeldOut], scoring: Scoring) -> tuple[Row, str]:
     found: Row = {}
     for part, table in zip(("train", "eval"), tables, strict=False):
-        cost, score = table.evaluate(model._weights())
+        cost, score = table.evaluate(access.weights(model))
         found |= scoring.columns(part, dict.fromkeys(scoring.scorers, score))
         if part == "eval":
             found["eval_loss"] = cost / table.total_weight
@@ -89,7 +91,7 @@ class Stacks:
         start, self.template = time.perf_counter(), copy.copy(model)
         self.rows, self.held_out = rows, held_out
         self.tables = [rows, held_out] if held_out else [rows]
-        self.problem = self.template._problem(*rows.as_weights())
+        self.problem = access.problem(self.template, *rows.as_weights())
         self.data = self.problem.data
         self.transfer_seconds = transfer_seconds + time.perf_counter() - start
         self._eigenvalues: dict[Hashable, float] = {}
@@ -119,20 +121,20 @@ class Stacks:
         model, own = copy.copy(self.template), run.point.model
         model.__dict__ |= vars(own) | {"random_state": copy.deepcopy(run.random_state)}
         if "eta_rel" in run.point.values:
-            settings, total = model._settings(self.problem), self.problem.total_weight
+            settings, total = access.settings(model, self.problem), self.problem.total_weight
             limit = safe_step.step_limit(self.data, settings, total, self._eigenvalue(settings))
             model.eta = run.point.values["eta_rel"] * limit / (2 * safe_step.MARGIN)
         return model
 
     def _watched_rows(self, model: Adaline) -> HeldOut | None:
         assert self.held_out is not None
-        return model._held_out(Validation(*self.held_out[:3]), self.problem)
+        return access.held_out(model, Validation(*self.held_out[:3]), self.problem)
 
     def fit(
         self, stack: Sequence[Run], lender: Lender | None = None, progress: Progress | None = None
     ) -> list[Fitted]:
         models, monitor = list(map(self._model, stack)), None
-        own = [model._settings(self.problem) for model in models]
+        own = [access.settings(model, self.problem) for model in models]
         if own[0].n_iter_no_change:
             monitor = EpochMonitor(self._watched_rows(models[0]), own[0].n_iter_no_change, None)
         starts = [Start()] * len(own)
@@ -141,25 +143,25 @@ class Stacks:
         )
         for model, outcome in zip(models, outcomes, strict=True):
             if not outcome.error:
-                model._adopt(outcome, self.problem, outcome.costs)
+                access.adopt(model, outcome, self.problem, outcome.costs)
         return list(map(Fitted, stack, models, own, outcomes))
 
     def _tables(self, first: Fitted, scoring: Scoring) -> list[Table]:
         """The rows to score: those trained on, and any held out."""
         solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
-        if self._factors and solved and scoring.quadratic and not first.model._classifies:
-            return [Table(*factor.data(None)) for factor in self._factors()]  # type: ignore[arg-type]
+        if self._factors and solved and scoring.quadratic and not is_classifier(first.model):
+            return [Table(*factor.data(None)) for factor in self._factors()]
         return self.tables
 
     def _on_gpu(self, model: Adaline, tables: list[Table]) -> list[HeldOut] | None:
         """The tables, to be scored where they lie. Fetching Z would take longer than a fit."""
         if self.data.shape.platform not in ("cuda", "xla on a gpu") or tables[0] is not self.rows:
             return None
-        unweighted = copy.copy(model)
-        unweighted.class_weight = None
+        unweighted = access.unweighted(model)
         try:
             found = [
-                unweighted._held_out(Validation(*t.as_weights()), self.problem) for t in tables
+                access.held_out(unweighted, Validation(*t.as_weights()), self.problem)
+                for t in tables
             ]
         except ValueError:  # Such as for a class that the fold lacks, which the host deals with.
             return None
@@ -174,7 +176,7 @@ class Stacks:
     def _scores_on_host(
         self, runs: Sequence[Run], models: Sequence[Adaline], tables: list[Table], scoring: Scoring
     ) -> Iterator[tuple[Row, str]]:
-        loss = models[0]._settings(self.problem).loss
+        loss = access.settings(models[0], self.problem).loss
         sources = {id(table.X): scores_of(models, table.X) for table in tables}
         for run, model in zip(runs, models, strict=True):
             whole: dict[int, Host] = {}
@@ -246,7 +248,7 @@ class Stacks:
         return max(1, min(fitting, _MOST_IN_TURN if in_turn else _MOST_OUTPUTS // shape.n_outputs))
 
     def _stacked(self, runs: list[Run]) -> Iterator[list[Run]]:
-        own = {run.number: self._model(run)._settings(self.problem) for run in runs}
+        own = {run.number: access.settings(self._model(run), self.problem) for run in runs}
         n_rows = self.data.shape.n_rows
         for alike in grouped(runs, lambda run: stacking_key(own[run.number], n_rows) or run.number):
             alike.sort(key=lambda run: -own[run.number].alpha)  # Neighbours share a path.

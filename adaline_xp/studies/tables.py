@@ -12,6 +12,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.libraries import is_sparse, library_of, to_host
 from adaline_xp.data.placement import place
+from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, chunks, columns, labels, weights
 from adaline_xp.inputs.problem import as_targets, matched
@@ -95,7 +96,7 @@ def checked(
     """The model takes the names of X's columns, unless the rows are `held_out`."""
     X, y, sample_weight, groups = columns.collected(X, y, sample_weight, groups)
     matrix, targets, weight, own_groups = chunks.together(
-        X=model._features(X, reset=not held_out),
+        X=access.features(model, X, reset=not held_out),
         y=labels.as_labels(y) if is_classifier(model) else as_targets(y),
         sample_weight=None
         if sample_weight is None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.solvers.driver import Progress
@@ -62,7 +63,7 @@ class Trainer:
             return
         key = run.draw, id(splits)
         if run.split and (self._factors is None or self._factors[0] != key):
-            problem = copy.copy(model)._problem(*whole.as_weights())
+            problem = access.problem(copy.copy(model), *whole.as_weights())
             self._factors = key, FoldFactors(problem, splits)
         if self._factors and self._factors[0] == key and self._factors[1].suit(stacks.problem):
             stacks.use(self._factors[1], run.fold)
@@ -129,5 +130,5 @@ class Trainer:
             coef = np.zeros((*model.coef_.shape[:-1], self.design.n_features), model.coef_.dtype)
             coef[..., columns] = model.coef_
             model.coef_, model.n_features_in_ = coef, self.design.n_features
-            model._carry = model._carry | {"velocity": None}
+            access.forget_velocity(model)
         return model

@@ -55,7 +55,9 @@ class NumbaKernel(ReferenceKernel):
         self.n_outputs = job.n_models * data.shape.n_outputs
         self.weights_shape = job.n_models, data.shape.n_outputs, 1 + self.n_features
 
-    def _source(self, X: Any, y: Array, weight: Array, centre: Host | None = None) -> Source:
+    def _source(
+        self, X: Any, y: Array | None, weight: Array | None, centre: Host | None = None
+    ) -> Source:
         dtype, table = self.dtype, None
         if isinstance(X, np.ndarray):
             if X.dtype.itemsize == 2 and X.dtype.kind not in "iu":

@@ -202,4 +202,5 @@ class SparseBatches(NumbaKernel):
             part.T.reshape(self.weights_shape) if part.size else None
             for part in (lines.W, lines.velocity)
         )
+        assert W is not None
         return EpochResult(State(W, velocity), model.costs)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adaline_xp._types import Array, Host
+from adaline_xp._types import Array, Host, MaybeNone
 from adaline_xp.data import host
 from adaline_xp.data.blocks import round_up
 from adaline_xp.data.dataset import Arrays
@@ -48,7 +48,7 @@ class _Trial:
         values = scale * self.random.uniform(0.1, 0.9, shape)
         return np.asarray(values, self.spec.dtype) if wanted else None
 
-    def put(self, *arrays: Any) -> list[Array]:
+    def put(self, *arrays: Any) -> list[Array | MaybeNone]:
         return [None if array is None else self.gpu.xp.asarray(array) for array in arrays]
 
     def _laid_out(self) -> Array:

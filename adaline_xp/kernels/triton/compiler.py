@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from adaline_xp._types import Array, Host, Namespace
+from adaline_xp._types import Array, CupyNamespace, Host
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.triton.spec import Source, Spec
 
@@ -41,7 +41,7 @@ class Call(NamedTuple):
 class Gpu(Protocol):
     """One device. It must be the current one whenever a method is called."""
 
-    xp: Namespace
+    xp: CupyNamespace
     capability: int
     processors: int
     shared_bytes: int

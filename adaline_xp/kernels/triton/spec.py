@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from adaline_xp._types import Array
+from adaline_xp._types import Array, CupyNamespace, MaybeNone
 from adaline_xp.data.blocks import round_up
 from adaline_xp.data.dataset import Arrays, InMemory, Shape
 from adaline_xp.kernels.protocol import Job
@@ -138,7 +138,7 @@ class Spec(Outputs):
 class Source(NamedTuple):
     """The data, and which batch of it to read. The spec says which arrays are real."""
 
-    X: Array
+    X: Array | MaybeNone
     row_stride: Any  # In multiples of the spec's unit.
     column_stride: Any
     y: Array
@@ -154,7 +154,12 @@ class Source(NamedTuple):
 
 
 def source_of(
-    xp: Any, spec: Spec, data: Arrays, size: int, centre: Array = None, scale: Array = None
+    xp: CupyNamespace,
+    spec: Spec,
+    data: Arrays,
+    size: int,
+    centre: Array | None = None,
+    scale: Array | None = None,
 ) -> Source:
     X, counter = data.X, xp.zeros(2, np.int64)
     absent = counter.view(spec.dtype)
