@@ -59,7 +59,7 @@ def _draw(
     algorithm: str,
     units: Coordinates,
     part: InMemory,
-    norms: Array = None,
+    norms: Array | None = None,
 ) -> Block:
     algebra, n_rows, xp = part.algebra, part.shape.n_rows, part.algebra.xp
     if importance is None:
@@ -94,7 +94,7 @@ def _draw(
 def _draw_to_host(
     importance: Importance | None, share: float, algorithm: str, units: Coordinates, part: InMemory
 ) -> Block:
-    return Block(*map(to_host, _draw(importance, share, algorithm, units, part)))
+    return Block(*map(to_host, _draw(importance, share, algorithm, units, part)))  # type: ignore[arg-type]
 
 
 class RowSampler:
@@ -103,7 +103,7 @@ class RowSampler:
     def __init__(self, data: Dataset, algorithm: str, units: Coordinates) -> None:
         self.data, self.algorithm, self.units = data, algorithm, units
         #: Those of rows in memory, once they are known.
-        self.norms: Array = None
+        self.norms: Array | None = None
 
     def draw(self, importance: Importance | None, share: float) -> Block:
         """About that share of the rows, in the `algebra`, weighted to stand for all of them."""

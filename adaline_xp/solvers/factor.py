@@ -124,7 +124,7 @@ def _accurate_root(data: Dataset, shift: Host, algorithm: str) -> Host:
     H[:, weak] = T.T @ (across / norms[:, None])
     H[weak, :] = H[:, weak].T
     H[np.ix_(weak, weak)] = along
-    return _root(H) @ R * norms  # type: ignore[no-any-return]
+    return _root(H) @ R * norms
 
 
 def reduce_rows(data: Dataset, algorithm: str = "auto") -> Factor:

@@ -140,14 +140,14 @@ class KernelRows:
         share, importance = n_rows / self.kernel.data.shape.n_rows, None
         if share < 1:
             varies = theta is not None and self.loss is not LEAST_SQUARES
-            W = self._of_raw_rows(theta) if varies else None
+            W = self._of_raw_rows(theta) if varies else None  # type: ignore[arg-type]
             importance = Importance(
                 W if W is not None and W[:, 1:].any() else None,
                 self.loss.hessian,
                 np.concatenate(self._unsampled) if self._unsampled else None,
             )
         block = self.sampler.draw(importance, share)
-        return block if self.algebra is self.kernel.data.algebra else Block(*map(to_host, block))
+        return block if self.algebra is self.kernel.data.algebra else Block(*map(to_host, block))  # type: ignore[arg-type]
 
     def table(self, theta: Array | None, n_rows: int) -> Table:
         if self._kept and self._kept[1] >= n_rows:

@@ -211,7 +211,7 @@ class StrengthSearch:
                     form.basis is not None
                 )  # Perhaps the sample only lacks that direction's rows.
                 direction = xp.zeros_like(point.theta)
-                direction[1:, :1] = form.basis.metric * xp.sum(needed, axis=1, keepdims=True)
+                direction[1:, :1] = form.basis.metric * xp.sum(needed, axis=1, keepdims=True)  # type: ignore[arg-type]
                 lbfgs.survey.redraw(direction, curvature)
                 continue
             freeing = np.r_[1, np.where(excess > _REACH, excess, 1)]

@@ -55,7 +55,7 @@ class Batches:
             self.batch_weights = np.repeat(self.batch_weights, self.per_epoch)
             self.batch_weights[-1] *= n_rows % size / size
         weighted = penalised and self.per_epoch > 1 and data.arrays.weight is not None
-        self.weight = to_host(data.arrays.weight).astype(np.float64) if weighted else None
+        self.weight = to_host(data.arrays.weight).astype(np.float64) if weighted else None  # type: ignore[arg-type]
         self.size = size
 
     @property

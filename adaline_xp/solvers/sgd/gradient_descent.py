@@ -132,7 +132,7 @@ class GradientDescent:
     def _watched_epoch(self, state: Descent) -> tuple[Descent, Host]:
         """A full batch with a `tol`, whose gradient serves both the test and the update."""
         device, (costs, gradient) = self.device, self.value_and_grad(state.W)
-        old = State(*(None if part is None else device.get(part) for part in state.on_device))
+        old = State(*(None if part is None else device.get(part) for part in state.on_device))  # type: ignore[arg-type]
         new = rule.update(
             np,
             old,
@@ -143,7 +143,8 @@ class GradientDescent:
         )
         still = state.converged[:, None, None]
         kept: list[Any] = [
-            None if a is None else np.where(still, a, b) for a, b in zip(old, new, strict=True)
+            None if a is None else np.where(still, a, b)  # type: ignore[arg-type]
+            for a, b in zip(old, new, strict=True)
         ]
         converged = state.converged | self._within_tol(old.W, gradient)
         return Descent(State(*device.put_all(kept)), kept[0], converged), costs[None, :]
