@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
-from adaline_xp.solvers.stream import consolidation, state, window
+from adaline_xp.solvers.stream import least_squares, state, window
 from tests.reference import LOSSES, clouds, lines, weights_of
 
 
@@ -101,7 +101,7 @@ def test_one_hot_columns_get_the_shortest_solution_row_by_row():
 
 
 def test_wide_least_squares_steps_between_its_solves(monkeypatch):
-    monkeypatch.setattr(consolidation, "MOST_SOLVED_AT_ONCE", 8)
+    monkeypatch.setattr(least_squares, "MOST_SOLVED_AT_ONCE", 8)
     (X, Y), model = lines(303, 40, 1), AdalineRegressor()
     streamed(model, X[:300] + 9, Y[:300], 100)
     before = model.score(X[300:] + 9, Y[300:])

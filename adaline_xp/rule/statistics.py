@@ -35,19 +35,21 @@ def target_moments(xp: Namespace, block: Block, shift: Array) -> tuple[Array, Ar
     return _moments(xp, block.Y - shift, block)
 
 
+def median_and_spread(xp: Namespace, X: Array) -> tuple[Array, Array]:
+    """Each column's. The spread is twice the way to the nearer quartile, which few values move."""
+    X, n_rows = xp.sort(X, axis=0, stable=False), X.shape[0]
+    low, median, high = (X[at * n_rows // 4, :] for at in (1, 2, 3))
+    return median, 2 * xp.minimum(high - median, median - low)
+
+
 def quartiles(xp: Namespace, block: Block) -> tuple[Array, Array, Array]:
-    """1, and each column's median and the range of its middle half. Weights count only if zero."""
-    X, n_rows = xp.astype(block.X, xp.float64), block.X.shape[0]
+    """1, and the `median_and_spread`. Weights count only if zero."""
+    X = xp.astype(block.X, xp.float64)
     total = xp.sum(weighted(_ones(xp, block), block.weight))
     if block.weight is not None:
         mean = _weighted_sums(xp, X, block) / xp.where(total > 0, total, 1.0)
         X = xp.where(block.weight[:, None] > 0, X, mean)
-    X = xp.sort(X, axis=0, stable=False)
-    return (
-        xp.astype(total > 0, xp.float64),
-        X[n_rows // 2, :],
-        X[3 * n_rows // 4, :] - X[n_rows // 4, :],
-    )
+    return xp.astype(total > 0, xp.float64), *median_and_spread(xp, X)
 
 
 def absolute_deviations(xp: Namespace, block: Block, centre: Array) -> tuple[Array]:

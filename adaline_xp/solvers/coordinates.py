@@ -35,13 +35,13 @@ def standardised(
 ) -> Coordinates:
     """A mean of under `least_mean` standard deviations is left in, so that rows stay sparse.
 
-    The centre is the mean, but no further from the median than the range of the middle half. So no
-    wild cell can move it so far that subtracting it would round the other values away.
+    The centre is the mean, but no further from the median than the `spread`. So no wild cell can
+    move it so far that subtracting it would round the other values away.
     """
     mean, deviation = columns.mean, np.sqrt(columns.variance)
     centre = mean
-    if columns.median is not None and columns.quartile_range is not None:
-        median, reach = columns.median, columns.quartile_range
+    if columns.median is not None and columns.spread is not None:
+        median, reach = columns.median, columns.spread
         centre = np.minimum(np.maximum(mean, median - reach), median + reach)
         # A median lies this near the mean, though that of a few rows may not.
         centre = np.minimum(np.maximum(centre, mean - deviation), mean + deviation)
@@ -56,8 +56,8 @@ def around(
     mean, variance = columns.mean, columns.variance
     constant = (variance <= (np.finfo(dtype).eps * mean) ** 2) & fit_intercept
     unit = np.sqrt(variance + (mean - centre) ** 2)
-    if columns.quartile_range is not None:
-        most = np.where(columns.quartile_range > 0, _MOST_UNIT * columns.quartile_range, np.inf)
+    if columns.spread is not None:
+        most = np.where(columns.spread > 0, _MOST_UNIT * columns.spread, np.inf)
         unit = np.minimum(unit, np.maximum(most, unit / _MOST_UNIT**2))
     # Below this, a column's weight would overflow. Some embeddings have such dead dimensions.
     moves = ~constant & (unit > 1e4 * float(np.finfo(dtype).tiny)) & (unit * unit > 0)
@@ -73,8 +73,8 @@ def rounding_ridge(columns: Columns, coordinates: Coordinates) -> Host:
     Without it, a fit with no penalty would learn those errors where columns cancel.
     """
     size = np.hypot(columns.mean, np.sqrt(columns.variance))
-    if columns.median is not None and columns.quartile_range is not None:
-        size = np.minimum(size, np.abs(columns.median) + columns.quartile_range)
+    if columns.median is not None and columns.spread is not None:
+        size = np.minimum(size, np.abs(columns.median) + columns.spread)
     return np.asarray((float(np.finfo(np.float32).eps) * np.r_[0, size] * coordinates.scale) ** 2)
 
 

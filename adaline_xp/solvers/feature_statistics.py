@@ -45,7 +45,7 @@ class Columns(NamedTuple):
     variance: Host
     #: Those of a few rows, where they are known.
     median: Host | None = None
-    quartile_range: Host | None = None
+    spread: Host | None = None
 
 
 def describe(data: Dataset, algorithm: str) -> Columns:
@@ -55,10 +55,10 @@ def describe(data: Dataset, algorithm: str) -> Columns:
     if not count:
         shift = rough_mean(data, statistics.feature_moments, data.shape.n_features)
         return _columns(data, shift, *_moments(data, shift, algorithm))
-    median, quartile_range = (part / count for part in quartiles)
+    median, spread = (part / count for part in quartiles)
     median = median.astype(data.dtype)
     columns = _columns(data, median, *_moments(data, median, algorithm))
-    return columns._replace(median=median, quartile_range=quartile_range)
+    return columns._replace(median=median, spread=spread)
 
 
 def _moments(data: Dataset, shift: Host, algorithm: str) -> Sums:
@@ -78,7 +78,7 @@ def _columns(data: Dataset, shift: Host, total: Host, first: Host, second: Host)
 def describe_block(data: Dataset, block: Block) -> Columns:
     """`describe`, for dense rows that have been brought to the host."""
     rows = block.X if block.weight is None else block.X[block.weight > 0]
-    few = np.sort(rows[:: max(1, len(rows) // _QUARTILE_ROWS)], axis=0).astype(float)
-    low, median, high = (few[at * len(few) // 4] for at in (1, 2, 3))
+    few = rows[:: max(1, len(rows) // _QUARTILE_ROWS)].astype(float)
+    median, spread = statistics.median_and_spread(np, few)
     columns = _columns(data, median, *statistics.feature_moments(np, block, median))
-    return columns._replace(median=median, quartile_range=high - low)
+    return columns._replace(median=median, spread=spread)

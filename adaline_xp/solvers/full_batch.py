@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import penalties, stopping, strength
 from adaline_xp.solvers.driver import Report, Solution
@@ -16,10 +17,13 @@ from adaline_xp.solvers.least_squares import LeastSquares
 from adaline_xp.solvers.minimiser import Minimiser
 from adaline_xp.solvers.path import Path
 from adaline_xp.solvers.preparation import Prepared
-from adaline_xp.solvers.start import Start, raw_weights
+from adaline_xp.solvers.start import Start, given_weights, raw_weights
 from adaline_xp.solvers.stream.after_fit import stream_after
 from adaline_xp.solvers.stream.state import checksum
 from adaline_xp.solvers.strength import StrengthSearch
+
+#: Standardised weights up to this size lose nothing to float32, and no gap below this is its fault.
+_MOST_EXACT_WEIGHT, _LEAST_FLOAT32_GAP = 1e3, 1e-3
 
 Search = Minimiser | LeastSquares
 
@@ -40,6 +44,8 @@ class FullBatch:
         if run.chooses_strength:
             null = strength.cost_of_shares(run, prepared.target_means, prepared.null_cost)
             self.strength = StrengthSearch(objective, prepared.sizes, prepared.n_observations, null)
+            if self.start.coef is not None:
+                self.strength.resume(0.0, objective.algebra.put(prepared.first_theta(run, Start())))
         point = path and path.first_point(run.alpha, objective)
         point = point or objective.at(objective.algebra.put(prepared.first_theta(run, self.start)))
         tol = self.tol or 0.0
@@ -78,10 +84,23 @@ class FullBatch:
             before, objective.penalty = objective.penalty, self.prepared.penalty(run, cost)
             state.point, self._curvature = objective.adopted(state.point, before), cost
         state.iterate()
+        if state.converged and self.prepared.rounds(run) and isinstance(state, Minimiser):
+            self._allow_for_rounding(state)
         if self.path and state.converged and isinstance(state, Minimiser):
             self._hand_on(self.path, state)
         stalled = state.done and not state.converged
         return state, Report(costs, [0] if state.converged else [], [], stalled)
+
+    def _allow_for_rounding(self, state: Minimiser) -> None:
+        """Weights that must cancel to many digits lose their optimum when they become float32."""
+        where, objective, point = self.prepared.coordinates, self.objective, state.point
+        if np.abs(theta := to_host(point.theta)).max() > _MOST_EXACT_WEIGHT:
+            W = raw_weights(where.weights(theta), where.centre, np.dtype(np.float32)).astype(float)
+            rounded = where.theta(given_weights(W, Start(W[:, 1:], W[:, 0]), where.centre))
+            loss = max(objective.at(objective.algebra.put(rounded)).value - point.value, 0.0)
+            gap = state.gap.relative + loss / stopping.scale(objective, point)
+            state.gap = state.gap._replace(relative=gap)
+            state.converged = gap <= max(state.tol, _LEAST_FLOAT32_GAP)
 
     def first_cost(self, model: int) -> float:
         return math.inf  # No step is taken that raises the objective.

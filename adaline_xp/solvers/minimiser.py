@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Protocol
 
@@ -73,7 +74,9 @@ class Minimiser:
         )
         self.gap, self.done, self.converged = Gap(math.inf, False), False, False
         self._values: list[float] = []
-        if strength and isinstance(self.method, Lbfgs) and not measured:
+        #: Whether no step gains any more.
+        self._stuck = False
+        if strength and isinstance(self.method, Lbfgs) and not strength.begun:
             self.point = strength.begin(self.method, point)
 
     def _allowed(self) -> float:
@@ -95,35 +98,37 @@ class Minimiser:
         if self.strength and not method.is_trusted(point, thorough=False):
             return None
         bound = stopping.bound(objective, point, step, method.curvature(point))
-        closes = bound < math.inf and step.predicted > objective.noise(point) and not stuck
-        if bound <= allowed or closes:
+        measurable = step.predicted > objective.noise(point) and not stuck
+        if bound <= allowed or (bound < math.inf and measurable):
             return bound, True
         if (estimate := stopping.SAFETY_FACTOR * step.predicted) > allowed and not stuck:
             return estimate, False
-        if (
-            self.survey.damping > allowed / stopping.SAFETY_FACTOR and not stuck
-        ):  # It understates what is left to gain.
+        understates = self.survey.damping > allowed / stopping.SAFETY_FACTOR
+        if understates and not stuck:
             self.survey.ease(10)
             method.stale = True
             return None
         if not method.is_trusted(point, thorough=True):
             return None
+        if measurable and not stopping.model_holds(objective, step, method.curvature(point)):
+            return math.inf, False
         hidden = stopping.hidden_gain(objective, point, method.curvature(point))
         method.stale |= hidden > allowed
         return max(min(estimate, allowed), hidden), False
 
-    def _step(self, stuck: bool) -> Step:
+    def _step(self) -> Step:
         """The next step, with the strength and the gap brought up to date."""
         while True:
             step, moved = self.method.step(self.point), None
             if self.strength and isinstance(self.method, Lbfgs):
                 moved = self.strength.revised(self.method, self.point, step)
             if moved:
-                self.point, self._values, self.converged = moved, [], False
+                self.point, self._values, self._stuck = moved, [], False
                 return self.method.step(self.point)
-            if found := self._gap(step, stuck):
-                self.gap = Gap(found[0] / stopping.scale(self.objective, self.point), found[1])
-                self.converged = found[0] <= self._allowed()
+            if found := self._gap(step, self._stuck):
+                gap = max(found[0], 0.0) if found[0] < math.inf else math.inf
+                self.gap = Gap(gap / stopping.scale(self.objective, self.point), found[1])
+                self.converged = gap <= self._allowed()
                 return step
 
     def _search(self, step: Step) -> Trial[Point] | None:
@@ -138,29 +143,34 @@ class Minimiser:
         noise = self.objective.noise(point)
         return line_search.search(probe, step.slope, noise, flatness, step.longest)
 
+    def _learn(self, step: Step, length: float) -> bool:
+        """From a search that took this share of its step. False if no other step would come."""
+        method, survey = self.method, self.survey
+        before, measurable = (
+            (survey.damping, survey.rounding),
+            not abs(step.slope) <= self.objective.noise(self.point),
+        )
+        refuted = length < _SHORT and measurable and (method.sees_every_direction or not length)
+        if length >= 1:
+            survey.ease(length)
+        elif refuted and method.fresh:
+            survey.mend(step, length, method.curvature(self.point))
+        method.stale |= refuted or not length
+        return not method.fresh or before != (survey.damping, survey.rounding)
+
     def iterate(self) -> None:
         """Move `point` once, unless the fit is done."""
-        stuck = self._is_stagnant()
-        while True:
-            step, method, point = self._step(stuck), self.method, self.point
-            if self.converged or stuck:
+        self._stuck = self._is_stagnant()
+        for attempt in itertools.count():
+            step = self._step()
+            if self.converged or self._stuck:
                 self.done = True
                 return
-            trial, survey = self._search(step), self.survey
-            length, before = trial.length if trial else 0.0, (survey.damping, survey.rounding)
-            if length >= 1:
-                survey.ease(length)
-            elif (
-                length < _SHORT
-                and (method.sees_every_direction or not trial)
-                and not abs(step.slope) <= self.objective.noise(point)
-            ):
-                method.stale = True
-                if method.fresh:
-                    survey.mend(step, length, method.curvature(point))
+            trial = self._search(step)
+            hopeful = self._learn(step, trial.length if trial else 0.0)
             if trial:
-                break
-            stuck, method.stale = method.fresh and before == (survey.damping, survey.rounding), True
-        self._values.append(point.value)
-        method.advance(point, trial.result, step)
-        self.point = trial.result
+                self._values.append(self.point.value)
+                self.method.advance(self.point, trial.result, step)
+                self.point = trial.result
+                return
+            self._stuck = not hopeful or attempt >= _PATIENCE

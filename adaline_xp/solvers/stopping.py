@@ -18,7 +18,7 @@ SAFETY_FACTOR = 1000
 #: With no penalty, classes may separate and the objective tend to 0. A gap is then a share of at
 #: least this much of the cost of saying nothing.
 _LEAST_SCALE = 1e-3
-_MOST_ENTRIES = 1 << 15
+_MOST_ENTRIES, _MOST_MOVE = 1 << 15, 0.1
 
 
 def default_tol(settings: Settings, small: bool) -> float:
@@ -52,6 +52,20 @@ def bound(objective: Objective, point: Point, step: Step, curvature: Curvature) 
         return math.inf
     gap = objective.penalty.duality_gap(point.theta, G - curvature.means * G[:1, :], excess)
     return max(float(gap), 0.0) + 2 * step.predicted
+
+
+def model_holds(objective: Objective, step: Step, curvature: Curvature) -> bool:
+    """Whether the step leaves the curvature that it rests on about as it is (Bach, 2010).
+
+    Rows on their way to saturation have scores that move by about 1 in every step.
+    """
+    if not objective.loss.bounded:
+        return True
+    xp, moves = objective.xp, curvature.sample.scores(step.direction)
+    if curvature.outputs.coupling is not None:
+        shares = curvature.outputs.diagonal
+        moves = moves - (xp.sum(shares * moves, axis=1) / (xp.sum(shares, axis=1) + TINY))[:, None]
+    return float(xp.sum(curvature.variances * xp.abs(moves) ** 3)) <= _MOST_MOVE * step.slope
 
 
 def hidden_gain(objective: Objective, point: Point, curvature: Curvature) -> float:

@@ -22,6 +22,7 @@ from adaline_xp.solvers.objective import Objective, Point, Step
 from adaline_xp.solvers.penalties import Penalty, inner
 from adaline_xp.solvers.preconditioners.kronecker import Kronecker
 from adaline_xp.solvers.preconditioners.protocol import Preconditioner
+from adaline_xp.solvers.survey import Survey
 
 #: Found by held-out log loss, on real and synthetic data. From 0.3 to 0.5 matters little.
 _DISCOUNT = 0.4
@@ -62,7 +63,6 @@ class StrengthSearch:
         sizes: Sizes,
         n_observations: float,
         cost_of_shares: float,
-        strength: float | None = None,
     ) -> None:
         self.objective, self.sizes, self._others = objective, sizes, objective.penalty.ridge
         self.n_observations, self.cost_of_shares = n_observations, cost_of_shares
@@ -70,7 +70,16 @@ class StrengthSearch:
         self._unit = (objective.loss.dispersion or 1.0) * max(sizes.length, 1.0) / n_observations
         self._moves_left, self._last_move, self._gain = _MOST_MOVES, 0.0, 1.0
         self._confirmed_by: Preconditioner | None = None
-        self._set(strength or self._unit)
+        self.begun = False
+        self._set(self._unit)
+
+    def resume(self, strength: float, cold: Array | None) -> None:
+        """For a warm start. The sizes are yet to be tested at the `cold` weights, if there are any."""
+        if cold is not None:
+            point = self.objective.at(cold)
+            self.begin(Lbfgs(Survey(self.objective), point), point)
+        self.begun = True
+        self._set(strength or self.strength)
 
     def _clipped(self, strength: float) -> float:
         return min(max(strength, self._unit / _MOST_VARIANCE), self._unit / _LEAST_VARIANCE)
@@ -183,21 +192,23 @@ class StrengthSearch:
         nats = self.n_observations / (self._dispersion(cost, 0.0) + 1e-300)
         # Where columns cancel, as one-hot ones do, both the curvature and the pull are rounding.
         eps = max(self.objective.eps, float(form.xp.finfo(form.dtype).eps))
-        h = np.where(h > (8 * eps) ** 2 * h.max(axis=0), h, np.inf)
+        h = np.where(h > (8 * eps) ** 2 * h.max(), h, np.inf)
         # Laurent and Massart's bound on a χ², for a false alarm in under 1% of fits.
         freedom, surprise = h.shape[1], math.log(len(h)) + 5
         least = freedom + 2 * math.sqrt(freedom * surprise) + 2 * surprise
-        needed = np.sqrt(nats * np.mean((pull / h) ** 2, axis=1))
-        needed *= (nats * np.sum(pull * pull / h, axis=1) > least) & (needed > _REACH)
+        statistic = nats * np.sum(pull * pull / h, axis=1)
+        needed = np.sqrt(statistic / (np.sum(h, axis=1, where=h < np.inf) + 1e-300))
+        needed *= (statistic > least) & (needed > _REACH)
         return form.basis.vectors * self.objective.algebra.put(needed) if needed.any() else None
 
     def begin(self, lbfgs: Lbfgs, point: Point) -> Point:
         """Settle the strength on the quadratic model, and free the columns that need huge weights.
 
         A signal in the difference of two nearly equal columns needs them. One strength for all
-        would either hide it, or leave every other column unpenalised.
+        would either hide it, or leave every other column unpenalised. The `point` must have no slopes:
+        only there is the Kronecker form exact.
         """
-        xp, freed = self.objective.xp, False
+        xp, freed, self.begun = self.objective.xp, False, True
         while found := self._spectrum(lbfgs, point):
             form, h, pull = found
             ratio, cost = self._settled(h, pull)

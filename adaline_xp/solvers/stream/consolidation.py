@@ -13,28 +13,23 @@ from adaline_xp.data.libraries import is_sparse
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import SMALL, choose
 from adaline_xp.kernels.protocol import Job, Kernel
-from adaline_xp.rule.gradient import Block, uncentred
-from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.rule.gradient import Block
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import coordinates, factor, feature_sizes, penalties, stopping, strength
-from adaline_xp.solvers.coordinates import Coordinates
 from adaline_xp.solvers.cost import Size
 from adaline_xp.solvers.drawing import RowSampler
 from adaline_xp.solvers.feature_statistics import Columns
 from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
-from adaline_xp.solvers.least_squares import LeastSquares, NormalEquations
 from adaline_xp.solvers.minimiser import Minimiser
 from adaline_xp.solvers.objective import Objective, Point, Term
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.rows import KernelRows, Table
-from adaline_xp.solvers.stream import eviction, moments, window
+from adaline_xp.solvers.stream import eviction, least_squares, moments, window
 from adaline_xp.solvers.stream.moments import Moments
 from adaline_xp.solvers.stream.quadratic import Quadratic, QuadraticTerm, diagonal_hessian
 from adaline_xp.solvers.stream.state import MOST_ELEMENTS, Stepper, Stream
 from adaline_xp.solvers.strength import StrengthSearch
 
-#: Up to this many features, least squares is solved in every call.
-MOST_SOLVED_AT_ONCE = 256
 _MOST_ITERATIONS = 100
 #: The precision, in nats, of the bias of a class that is yet to come, and of a standardised weight
 #: that has no penalty. Without it they would run off, and leave no curvature to remember.
@@ -62,47 +57,6 @@ def kernel_of(data: Dataset, settings: Settings, centre: Host, n_passes: int) ->
     return make_kernel(choose(data.shape, job), data, job, shift)
 
 
-def _recentred(stream: Stream, centre: Host | None) -> Stream:
-    new = np.zeros_like(stream.centre) if centre is None else centre.astype(float)
-
-    def moved(W: Host) -> Host:
-        return np.asarray(uncentred(np, W, stream.centre - new))
-
-    inherited = None if stream.inherited is None else moved(stream.inherited)
-    return stream._replace(W=moved(stream.W), inherited=inherited, centre=new, stepper=None)
-
-
-def _factor_table(stream: Stream, where: Coordinates) -> tuple[Block, Table]:
-    whole = stream.factored()
-    assert whole is not None
-    rows = Block(*whole.data(stream.centre))
-    return rows, Table(
-        HOST, rows, Coordinates(None, where.scale), LEAST_SQUARES, stream.total_weight
-    )
-
-
-def _solved(stream: Stream, call: Call) -> Stream:
-    """Least squares or ridge, from the factor alone."""
-    settings, dtype, whole = call.settings, call.problem.data.dtype, stream.factored()
-    assert whole is not None
-    columns = moments.remembered(whole.columns(), settings)
-    where = coordinates.standardised(columns, dtype, settings.fit_intercept)
-    stream = _recentred(stream, where.centre)
-    rows, table = _factor_table(stream, where)
-    size = Size(len(rows.Y), len(where.scale), len(stream.W), rows.X.size, False)
-    penalty = penalties.named(HOST, settings, where.scale)
-    objective = Objective(HOST, settings.loss, [table], penalty, size, 0.0, table.eps)
-    equations = NormalEquations(rows.X, where, columns, dtype, max(stream.n_rows, 1))
-    search = LeastSquares(
-        objective, objective.at(np.zeros(stream.W.shape[::-1])), 1e-12, equations, True
-    )
-    while not search.done:
-        search.iterate()
-    waits = len(stream.centre) > MOST_SOLVED_AT_ONCE
-    stepper = Stepper(search.inverse, where.scale, stream.total_weight) if waits else None
-    return stream._replace(W=where.weights(search.point.theta), stepper=stepper)
-
-
 class _Consolidation:
     def __init__(self, stream: Stream, columns: Columns, call: Call) -> None:
         settings, data, self.rows = call.settings, call.problem.data, window.rows_of(stream)
@@ -111,24 +65,20 @@ class _Consolidation:
             own = coordinates.standardised(
                 columns, data.dtype, settings.fit_intercept, float(sparse)
             )
-            stream = _recentred(stream, own.centre)
+            stream = stream.recentred(own.centre)
         where = coordinates.around(stream.centre, columns, data.dtype, settings.fit_intercept)
         if (last := stream.stepper) and self._still_fits(last, where.scale, stream.total_weight):
             where = where._replace(scale=last.scale)
         else:
             stream = stream._replace(stepper=None)
         assert stream.moments is not None
-        self.stream, self.call, self.where, self.moments = (
-            stream,
-            call,
-            where,
-            Moments(*stream.moments),
-        )
+        self.stream, self.call, self.where = stream, call, where
+        self.moments = Moments(*stream.moments)
         self.second = columns.variance + (0 if settings.fit_intercept else columns.mean**2)
         self.table: Table | None = None
         self.chunk: KernelRows | None = None
         if stream.form == "factor":
-            self.table = _factor_table(stream, where)[1]
+            self.table = least_squares.table_of(stream, where)[1]
         else:
             self.table = self.rows and self._table(self.rows)
             if call.large:
@@ -174,7 +124,7 @@ class _Consolidation:
         sparse = self.table.sample.sparse if self.table else shape.sparse
         return Size(n_rows, len(self.where.scale), len(stream.W), n_stored, sparse)
 
-    def _strength(self, objective: Objective) -> StrengthSearch:
+    def _strength(self, objective: Objective, cold: Host) -> StrengthSearch:
         stream, rows = self.stream, self.chunk or self.table
         assert rows is not None
         sizes = stream.stepper.sizes if stream.stepper else None
@@ -185,8 +135,9 @@ class _Consolidation:
             sizes = feature_sizes.measure(
                 self.second, self.moments.deviation, self.where.scale, entries
             )
-        count = stream.n_observations
-        return StrengthSearch(objective, sizes, count, objective.null_cost, stream.strength)
+        search = StrengthSearch(objective, sizes, stream.n_observations, objective.null_cost)
+        search.resume(stream.strength, None if stream.stepper else cold)
+        return search
 
     def _first_point(self, objective: Objective, before: Host | None) -> Point:
         """`before` is each feature's variance at the last consolidation.
@@ -224,7 +175,7 @@ class _Consolidation:
             if self.table and not self.chunk
             else float(np.finfo(self.call.problem.data.dtype).eps),
         )
-        chooser = self._strength(objective) if settings.chooses_strength else None
+        chooser = self._strength(objective, level) if settings.chooses_strength else None
         point, last, tol = (
             self._first_point(objective, before),
             stream.stepper,
@@ -264,7 +215,7 @@ class _Consolidation:
 
     def _stepper(self, search: Minimiser, chooser: StrengthSearch | None) -> Stepper | None:
         stream, last, method = self.stream, self.stream.stepper, search.method
-        if stream.form == "factor" and len(stream.centre) <= MOST_SOLVED_AT_ONCE:
+        if stream.form == "factor" and len(stream.centre) <= least_squares.MOST_SOLVED_AT_ONCE:
             return None
         if not isinstance(method, Lbfgs):
             method = Lbfgs(
@@ -308,5 +259,5 @@ def consolidate(stream: Stream, call: Call) -> Stream:
         stream = eviction.into_factor(stream, *([factor.reduce_rows(large.data)] if large else []))
         alone = stream.anchor is None and stream.inherited is None
         if alone and not (settings.l1 or settings.chooses_strength):
-            return _solved(stream, call)
+            return least_squares.solved(stream, settings, call.problem.data.dtype)
     return _Consolidation(stream, columns, call).run(before)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.blocks import combined
 from adaline_xp.data.device import HOST
 from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
@@ -24,7 +27,7 @@ _INFLUENTIAL, _SAMPLED = 1 / 8, 3 / 8
 _DEVIATIONS = 4
 #: Scores may go on to move so many times as far as they last did. A sample can follow them if it
 #: has so many rows for each weight, but it leaves some share to the quadratic, for rare directions.
-_REACH, _ROWS_PER_WEIGHT, _MOST_DRIFT = 10, 2, 0.9
+_REACH, _ROWS_PER_WEIGHT, _MOST_SAMPLED = 10, 2, 0.9
 #: Old curvature was measured at worse weights, and would hold the new ones back. It shrinks as this
 #: power of the growth of the sample weight.
 _STALENESS = 0.5
@@ -46,34 +49,28 @@ def unseen(stream: Stream, settings: Settings) -> Host:
     return np.asarray(constant & (settings.loss.dispersion is not None))
 
 
-def _drift(
-    stream: Stream, rows: Block, variances: Host, settings: Settings, n_sampled: float
-) -> float:
-    """From 0 to 1: how far the weights may yet move, so that a quadratic would not hold.
+def _class_drift(stream: Stream, rows: Block, settings: Settings) -> float:
+    """From 0 to 1: how far the latest rows' classes are from the stream's. 1 if one is to come."""
+    if settings.loss.dispersion is None or unseen(stream, settings).any():
+        return float(settings.loss.dispersion is not None)
+    latest, off = window.select(rows, slice(len(rows.Y) // 2, None)), settings.activation.off
+    shares = np.array([np.average(latest.Y, 0, latest.weight), stream.target_means])
+    shares = (shares - off) / (1 - off)
+    counts = len(latest.Y) * np.hstack([shares, 1 - shares])
+    most = np.maximum(counts.max(axis=0), 1)
+    return float(
+        np.clip(2 * np.max((np.ptp(counts, axis=0) - _DEVIATIONS * most**0.5) / most), 0, 1)
+    )
 
-    They will if a class is yet to come, or the latest rows have other classes than the stream. And
-    they may if the scores have moved of late, which a sample can follow if it has enough rows.
-    """
-    if settings.loss is LEAST_SQUARES:
-        return 0.0
-    if unseen(stream, settings).any():
-        return 1.0
-    classes = 0.0
-    if settings.loss.dispersion is not None:
-        assert stream.target_means is not None
-        latest, off = window.select(rows, slice(len(rows.Y) // 2, None)), settings.activation.off
-        shares = (np.array([np.average(latest.Y, 0, latest.weight), stream.target_means]) - off) / (
-            1 - off
-        )
-        counts = len(latest.Y) * np.hstack([shares, 1 - shares])
-        most = np.maximum(counts.max(axis=0), 1)
-        classes = 2 * float(np.max((np.ptp(counts, axis=0) - _DEVIATIONS * np.sqrt(most)) / most))
+
+def _movement(stream: Stream, rows: Block, variances: Host, n_sampled: float) -> float:
+    """From 0 to 1: how far the scores may yet move, as far as a sample could follow them."""
     moved = 1.0
     if stream.anchor is not None:
         scores = window.scores(window.centred(rows, stream.centre), stream.W - stream.anchor)
-        moved = min(_REACH * np.sqrt(np.vdot(variances, scores**2) / (variances.sum() + TINY)), 1)
-    enough = min(n_sampled / (_ROWS_PER_WEIGHT * stream.W.size), 1.0)
-    return min(max(classes, float(moved) * enough**2 * _MOST_DRIFT), 1.0)
+        moved = _REACH * np.sqrt(np.vdot(variances, scores**2) / (variances.sum() + TINY))
+    enough = n_sampled / (_ROWS_PER_WEIGHT * stream.W.size)
+    return float(_MOST_SAMPLED * min(moved, 1) * min(enough, 1) ** 2)
 
 
 def _variances(table: Table, theta: Host) -> Host:
@@ -103,6 +100,14 @@ def _chances(table: Table, variances: Host, capacity: int, drift: float) -> Host
     return np.asarray(chance)
 
 
+def _of_quadratic(stream: Stream, where: Coordinates, settings: Settings) -> tuple[Any, Any]:
+    """Its cost and gradient at the stream's weights."""
+    if (old := stream.quadratic()) is None:
+        return 0.0, 0.0
+    term = QuadraticTerm(old, where.scale, 1 / stream.total_weight, settings.loss.shift_invariant)
+    return term.value_and_grad(where.theta(stream.W))
+
+
 def _summarised(
     stream: Stream, where: Coordinates, gone: Curvature, staleness: float, cost: float, G: Host
 ) -> Stream:
@@ -127,26 +132,38 @@ def evicted(
 ) -> Stream:
     """The stream with most of `rows` in its quadratic, and the others as its window.
 
-    `cost` and G are those of all its rows, and stay what they are. A quadratic holds only near the
-    present weights. So where the classes drift, as in rows that are sorted by class, a weighted
-    sample stands for part of the rows instead.
+    `cost` and G are those of all its rows. A quadratic holds only near the present weights. So
+    where those may yet move, as with rows that are sorted by class, a weighted sample stands for a
+    share of the rows instead.
     """
-    theta, sample = where.theta(stream.W), table.sample
-    variances = _variances(table, theta)
-    drift = _drift(stream, rows, variances, settings, _SAMPLED * capacity)
+    theta, sample, total = where.theta(stream.W), table.sample, stream.total_weight
+    variances, classes, exact = (
+        _variances(table, theta),
+        _class_drift(stream, rows, settings),
+        settings.loss is LEAST_SQUARES,
+    )
+    drift = 0.0 if exact else max(classes, _movement(stream, rows, variances, _SAMPLED * capacity))
     chance = _chances(table, variances, capacity, drift)
     stays = sampling.is_drawn(np, chance)
-    kept = window.select(rows, np.flatnonzero(stays))
-    assert kept.weight is not None
-    kept = kept._replace(weight=kept.weight * (1 + drift * (1 / chance[stays] - 1)))
-    own = Table(HOST, kept, where, settings.loss, stream.total_weight).value_and_grad(theta)
+    unweighted = window.select(rows, np.flatnonzero(stays))
+    assert unweighted.weight is not None
+    kept = unweighted._replace(weight=unweighted.weight * (1 + drift * (1 / chance[stays] - 1)))
+    # The quadratic makes up for the error of the sample's gradient, if it has the curvature to.
+    own = Table(HOST, unweighted if classes else kept, where, settings.loss, total)
+    cost, G = (
+        whole - part for whole, part in zip((cost, G), own.value_and_grad(theta), strict=True)
+    )
+    if classes:
+        past = _of_quadratic(stream, where, settings)
+        cost, G = (
+            old + (1 - drift) * (new - old) for old, new in zip(past, (cost, G), strict=True)
+        )
     (leaves,) = np.nonzero(~stays)
     leaving = Sample(np, sample.A[leaves], sample.weight[leaves])
     gone = Curvature(leaving, OutputHessian(variances[leaves] * (1 - drift)))
     before, added = max(1 - sample.weight.sum(), 0.0), leaving.weight.sum() * (1 - drift)
-    exact = settings.loss is LEAST_SQUARES
     staleness = 1.0 if exact else (before / (before + added + TINY)) ** _STALENESS
-    stream = _summarised(stream, where, gone, staleness, cost - float(own[0]), G - own[1])
+    stream = _summarised(stream, where, gone, staleness, float(cost), G)
     return window.holding(stream, kept)
 
 
@@ -164,12 +181,6 @@ def without_rows(stream: Stream, settings: Settings) -> Stream:
         Table(HOST, rows, where, settings.loss, stream.total_weight),
         where.theta(stream.W),
     )
-    cost, G = table.value_and_grad(theta)
-    if old := stream.quadratic():
-        term = QuadraticTerm(
-            old, where.scale, 1 / stream.total_weight, settings.loss.shift_invariant
-        )
-        more = term.value_and_grad(theta)
-        cost, G = cost + more[0], G + more[1]
+    cost, G = combined([table.value_and_grad(theta), _of_quadratic(stream, where, settings)])
     gone = Curvature(table.sample, OutputHessian(_variances(table, theta)))
     return window.holding(_summarised(stream, where, gone, 1.0, float(cost), G), None)

@@ -69,16 +69,14 @@ def _capacity(stream: Stream, problem: Problem, settings: Settings) -> int:
     return int(min(size, max(_HALF_LIVES * settings.half_life, _LEAST_ROWS)))
 
 
-def _is_due(stream: Stream, call: Call, cost: float) -> bool:
-    """A chunk whose `cost` is as high as that of many rows counts as so many."""
+def _is_due(stream: Stream, call: Call) -> bool:
     if stream.stepper is None or stream.weight is None:
         return True
     if stream.form == "factor" and 4 * stream.n_pending >= len(stream.centre):
         return True
     many = stream.n_rows >= max(_MANY_ROWS, _MANY_PER_FEATURE * len(stream.centre))
     share = _LATER_GROWTH if many and call.settings.half_life is None else _GROWTH
-    surprise = cost / 10 if call.settings.loss.bounded else 0.0
-    grown = max(window.pending_weight(stream), surprise) >= share * stream.total_weight
+    grown = window.pending_weight(stream) >= share * stream.total_weight
     return grown or len(stream.weight) >= call.capacity
 
 
@@ -124,13 +122,15 @@ def learn(
             n_rows=stream.n_rows + counted, total_weight=stream.total_weight + aged.total_weight
         )
         stream = window.appended(stream, rows) if rows else stream
-        if rows and not _is_due(stream, call, cost):
+        stepped = None
+        if rows and not _is_due(stream, call):
             if aged is not problem or stream.inherited is not None:
                 z = window.scores(centred := window.centred(rows, stream.centre), stream.W)
-            stream = step(stream, centred, z, settings)
-        else:
+            stepped = step(stream, centred, z, settings)
+        if stepped is None:
             with serial_blas(max(capacity, n_rows), data.shape.n_features + data.shape.n_outputs):
-                stream = consolidate(stream, call)
+                stepped = consolidate(stream, call)
+        stream = stepped
         W = raw_weights(_shown(stream), stream.centre, data.dtype)
     if not np.isfinite(W).all():
         raise ValueError(f"The weights overflow {data.dtype}. Rescale X or y.")

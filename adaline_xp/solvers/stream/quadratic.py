@@ -87,7 +87,7 @@ def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
         return diagonal_hessian(np.asarray(diagonal).T * inverse**2)
     whole = curvatures.added(parts)
     n, m = len(scale) - 1, whole.variances.shape[1]
-    form = Kronecker(n, Inputs(whole, np.full((1 + n, 1), TINY), 0.0))
+    form = Kronecker(n, Inputs(whole, np.full((1 + n, 1), TINY**0.5), 0.0))
     assert form.basis is not None
     lengths = np.linalg.norm(slopes := (form.basis.vectors / form.basis.metric).T, axis=1)
     directions = np.block(

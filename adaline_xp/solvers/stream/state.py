@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from adaline_xp._types import Array, Host
+from adaline_xp.rule.gradient import uncentred
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.factor import Factor
@@ -111,6 +112,16 @@ class Stream(NamedTuple):
         if self.factor is None or self.means is None:
             return None
         return Factor(self.means, self.factor, len(self.centre))
+
+    def recentred(self, centre: Host | None) -> Stream:
+        """It must have no quadratic."""
+        new = np.zeros_like(self.centre) if centre is None else centre.astype(float)
+        W, inherited = (
+            V if V is None else uncentred(np, V, self.centre - new)
+            for V in (self.W, self.inherited)
+        )
+        assert W is not None
+        return self._replace(W=W, inherited=inherited, centre=new, stepper=None)
 
     def faded(self) -> Stream:
         """With its `decay` applied."""

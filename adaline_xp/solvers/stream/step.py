@@ -6,6 +6,7 @@ import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.rule.gradient import Block
+from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.rule.update import penalty_slope
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import line_search
@@ -13,11 +14,15 @@ from adaline_xp.solvers.line_search import Trial
 from adaline_xp.solvers.stream import window
 from adaline_xp.solvers.stream.state import Stream
 
+#: Scores that move further than this, on average, have another curvature.
+_MOST_MOVE = 2.0
 
-def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream:
+
+def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | None:
     """W ← W − t·P·ΔᵀX, for centred rows whose scores are z.
 
-    The length t balances their loss against the curvature of the rows before them.
+    The length t balances their loss against the curvature of the rows before them. None if their
+    scores would move so far that this curvature says nothing.
     """
     W, loss, stepper, weight = stream.W, settings.loss, stream.stepper, rows.weight
     assert stepper is not None and weight is not None and loss.hessian is not None
@@ -49,4 +54,10 @@ def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream:
         return Trial(length, value, first * along, t)
 
     found = line_search.search(probe, first * slope, 4 * np.finfo(float).eps * abs(cost))
-    return stream._replace(W=W - found.result * direction.T) if found else stream
+    length = found.result if found else 0.0
+    move = length * (weight @ np.abs(change).max(axis=1)) / weight.sum()
+    return (
+        None
+        if move > _MOST_MOVE and loss is not LEAST_SQUARES
+        else stream._replace(W=W - length * direction.T)
+    )
