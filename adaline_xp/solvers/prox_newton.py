@@ -102,7 +102,10 @@ class ProximalNewton:
             subproblem.Block(k, slice(ends[k] - counts[k], ends[k]), *fetched[2 * at : 2 * at + 2])
             for at, k in enumerate(parts)
         ]
-        own_outputs = OutputHessian(*(None if a is None else to_host(a) for a in curvature.outputs))  # type: ignore[arg-type]
+        diagonal, coupling = curvature.outputs
+        own_outputs = OutputHessian(
+            to_host(diagonal), None if coupling is None else to_host(coupling)
+        )
         return subproblem.with_blocks(
             own_outputs, A, blocks, (places, outputs), ridge, model, self._n_sweeps // 10
         )

@@ -139,8 +139,7 @@ class KernelRows:
         assert self.loss.hessian is not None
         share, importance = n_rows / self.kernel.data.shape.n_rows, None
         if share < 1:
-            varies = theta is not None and self.loss is not LEAST_SQUARES
-            W = self._of_raw_rows(theta) if varies else None  # type: ignore[arg-type]
+            W = None if theta is None or self.loss is LEAST_SQUARES else self._of_raw_rows(theta)
             importance = Importance(
                 W if W is not None and W[:, 1:].any() else None,
                 self.loss.hessian,

@@ -214,7 +214,7 @@ class StrengthSearch:
             ratio, cost = self._settled(h, pull)
             needed = self._out_of_reach(form, h / ratio, pull / math.sqrt(ratio), cost)
             excess = 0 if needed is None else to_host(xp.linalg.vector_norm(needed, axis=1))
-            if freed or not np.any(excess > _REACH):
+            if freed or needed is None or not np.any(excess > _REACH):
                 return self._move(self.strength * ratio, lbfgs, point)
             curvature = lbfgs.curvature(point)
             if not curvature.complete and lbfgs.survey.size.oversampling == 1:
@@ -222,7 +222,7 @@ class StrengthSearch:
                     form.basis is not None
                 )  # Perhaps the sample only lacks that direction's rows.
                 direction = xp.zeros_like(point.theta)
-                direction[1:, :1] = form.basis.metric * xp.sum(needed, axis=1, keepdims=True)  # type: ignore[arg-type]
+                direction[1:, :1] = form.basis.metric * xp.sum(needed, axis=1, keepdims=True)
                 lbfgs.survey.redraw(direction, curvature)
                 continue
             freeing = np.r_[1, np.where(excess > _REACH, excess, 1)]

@@ -164,13 +164,13 @@ def evicted(
     before, added = max(1 - sample.weight.sum(), 0.0), leaving.weight.sum() * (1 - drift)
     staleness = 1.0 if exact else (before / (before + added + TINY)) ** _STALENESS
     stream = _summarised(stream, where, gone, staleness, float(cost), G)
-    return window.holding(stream, kept)
+    return window.holding(stream._replace(drifting=classes > 0), kept)
 
 
 @np.errstate(all="ignore")
 def without_rows(stream: Stream, settings: Settings) -> Stream:
     """What of a stream may leave the process: its sums, but none of the user's rows."""
-    stream = stream._replace(stepper=None)
+    stream = stream._replace(stepper=None, drifting=False)
     if (rows := window.rows_of(stream)) is None:
         return stream
     stream, columns = moments.described(stream.faded(), rows, settings, None)

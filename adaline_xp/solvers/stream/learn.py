@@ -14,6 +14,7 @@ from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start, given_weights, raw_weights
 from adaline_xp.solvers.stream import state, window
 from adaline_xp.solvers.stream.consolidation import Call, consolidate, kernel_of
+from adaline_xp.solvers.stream.eviction import unseen
 from adaline_xp.solvers.stream.state import Stream
 from adaline_xp.solvers.stream.step import step
 
@@ -63,7 +64,10 @@ def _aged(stream: Stream, decay: float) -> Stream:
 def _capacity(stream: Stream, problem: Problem, settings: Settings) -> int:
     shape = problem.data.shape
     stored = shape.n_stored / shape.n_rows if stream.form == "diagonal" else shape.n_features
-    size = window.capacity(shape.n_features, shape.n_outputs, stored)
+    waiting = stream.target_means is not None and unseen(stream, settings).any()
+    size = window.capacity(
+        shape.n_features, shape.n_outputs, stored, stream.drifting or bool(waiting)
+    )
     if settings.half_life is None:
         return size
     return int(min(size, max(_HALF_LIVES * settings.half_life, _LEAST_ROWS)))

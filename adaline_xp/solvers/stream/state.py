@@ -88,6 +88,8 @@ class Stream(NamedTuple):
     n_observations: float = 0.0
     strength: float = 0.0
     stepper: Stepper | None = None
+    #: Whether a sample in the window stands for old rows, since the classes drift.
+    drifting: bool = False
 
     def quadratic(self) -> Quadratic | None:
         if self.anchor is None:
@@ -140,7 +142,7 @@ class Stream(NamedTuple):
 
 
 #: The fields that hold the user's rows, or that are only of use in the process.
-UNSAVED = ("X", "Y", "weight", "n_pending", "stepper")
+UNSAVED = ("X", "Y", "weight", "n_pending", "stepper", "drifting")
 
 
 def form_of(settings: Settings, n_features: int, n_outputs: int) -> Form:

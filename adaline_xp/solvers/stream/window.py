@@ -21,9 +21,11 @@ from adaline_xp.solvers.stream.state import MOST_ELEMENTS, Stream
 _ROWS_PER_FEATURE, _LEAST_ROWS, _MOST_ROWS = 8, 3072, 8192
 
 
-def capacity(n_features: int, n_outputs: int, stored_per_row: float) -> int:
+def capacity(n_features: int, n_outputs: int, stored_per_row: float, sampled: bool = False) -> int:
+    """It is larger if a sample of its rows must stand for all that have left it."""
     wanted = min(max(n_features * max(_ROWS_PER_FEATURE, n_outputs), _LEAST_ROWS), _MOST_ROWS)
-    return max(1, min(wanted, int(MOST_ELEMENTS / (stored_per_row + n_outputs))))
+    fitting = int(MOST_ELEMENTS / (stored_per_row + n_outputs))
+    return max(1, min(4 * wanted, 2 * fitting) if sampled else min(wanted, fitting))
 
 
 def in_float64(block: Block, dense: bool) -> Block:
