@@ -74,7 +74,7 @@ class StrengthSearch:
         self._set(self._unit)
 
     def resume(self, strength: float, cold: Array | None) -> None:
-        """For a warm start. The sizes are yet to be tested at the `cold` weights, if there are any."""
+        """For a warm start. If there are `cold` weights, the sizes are first tested at them."""
         if cold is not None:
             point = self.objective.at(cold)
             self.begin(Lbfgs(Survey(self.objective), point), point)
@@ -205,8 +205,8 @@ class StrengthSearch:
         """Settle the strength on the quadratic model, and free the columns that need huge weights.
 
         A signal in the difference of two nearly equal columns needs them. One strength for all
-        would either hide it, or leave every other column unpenalised. The `point` must have no slopes:
-        only there is the Kronecker form exact.
+        would either hide it, or leave every other column unpenalised. The `point` must have
+        no slopes: only there is the Kronecker form exact.
         """
         xp, freed, self.begun = self.objective.xp, False, True
         while found := self._spectrum(lbfgs, point):
