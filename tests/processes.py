@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+FILES = ROOT / "tests" / "files"
 
 
 def start_python(code, *arguments, **environment):

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from adaline_xp import DivergenceError, LMSFilter
 from adaline_xp.data.libraries import on_one_gpu
 from adaline_xp.solvers.sgd import filtering
+from tests.inputs.test_inputs import peak_bytes
 from tests.processes import ROOT
-from tests.test_inputs import peak_bytes
 
 x = np.random.default_rng(0).normal(size=300)
 d = np.convolve(x, [0.5, -0.3, 0.1])[:300] + np.sin(np.arange(300)) / 10

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from tests.optimum import awkward, gap
 from tests.reference import weights_of
-from tests.test_streams import streamed
+from tests.solvers.test_streams import streamed
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 

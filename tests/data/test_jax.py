@@ -94,7 +94,7 @@ SHARDED = """
     from jax.sharding import NamedSharding, PartitionSpec
     from adaline_xp.data.libraries import to_host
     from adaline_xp.kernels import xla
-    from tests.test_jax import MODELS, X, y
+    from tests.data.test_jax import MODELS, X, y
 
     rows = NamedSharding(jax.make_mesh((4,), ("rows",)), PartitionSpec("rows"))
     with jax.enable_x64(True):

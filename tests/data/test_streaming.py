@@ -57,7 +57,7 @@ def test_a_file_four_times_a_cap_on_memory(tmp_path):
     np.save(tmp_path / "X.npy", X)
     code = """
         import json, re, resource, sys, numpy as np
-        from tests.test_streaming import AdalineClassifier, make_multiclass, models
+        from tests.data.test_streaming import AdalineClassifier, make_multiclass, models
         X, y = np.load(sys.argv[1], mmap_mode="r"), make_multiclass(500_000, 1, 4)[1]
         for model in models():  # Loads the libraries, and starts their threads.
             model.fit(X[:50_000], y[:50_000]).predict(X[:50_000])

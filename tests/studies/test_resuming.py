@@ -16,12 +16,12 @@ from sklearn.metrics import make_scorer
 
 from adaline_xp import AdalineRegressor, sweep
 from adaline_xp.studies import stacks
+from tests.processes import FILES
 from tests.reference import lines
 
 X, y = lines(40, 2, 1, noise=1)
 y = y.ravel()
 MODEL, GRID = AdalineRegressor(n_iter=3), {"eta": [1e-3, 2e-3]}
-FILES = Path(__file__).parent / "files"
 SMALL = np.arange(24.0).reshape(8, 3) % 5, np.arange(8.0)
 GLOBAL = 1
 

@@ -13,11 +13,11 @@ from sklearn.base import clone
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, sweep
 from adaline_xp.studies import stacks
+from tests.processes import FILES
 from tests.reference import assert_same_costs, clouds, huber, lines
 
 X, y = clouds(200, 5, 3)
 MODEL = AdalineClassifier(activation="linear", n_iter=6)
-FILES = Path(__file__).parent / "files"
 GRID = {"n_samples": [50, 200], "eta": [1e-3, 2e-3, 9.0]}
 
 

@@ -4,7 +4,6 @@ import json
 import pickle
 import tracemalloc
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.estimators import saving
 from adaline_xp.solvers.stream import state, window
+from tests.processes import FILES
 from tests.reference import clouds, huber, weights_of
 
 X, y = clouds(50, 3, 3)
@@ -67,7 +67,7 @@ def test_training_resumes_exactly_on_any_backend(tmp_path, backend):
 
 
 def test_a_file_of_format_1_opens_and_resumes():
-    loaded = adaline_xp.load(Path(__file__).parent / "files" / "model-1.npz")
+    loaded = adaline_xp.load(FILES / "model-1.npz")
     assert loaded.get_params().items() >= {"batch_size": 8, "class_weight": {"x": 2.0}}.items()
     assert (list(loaded.classes_), list(loaded.feature_names_in_)) == (
         ["x", "y", "zoë"],
@@ -79,7 +79,7 @@ def test_a_file_of_format_1_opens_and_resumes():
 
 
 def test_a_file_of_format_2_opens_and_resumes():
-    loaded = adaline_xp.load(Path(__file__).parent / "files" / "model-2.npz")
+    loaded = adaline_xp.load(FILES / "model-2.npz")
     assert (loaded.half_life, loaded._carry["stream"]["form"]) == (500, "dense")
     whole = AdalineClassifier(half_life=500).partial_fit(FRAME[:40], NAMES[:40], NAMES)
     assert_allclose(loaded.predict_proba(FRAME), whole.predict_proba(FRAME), atol=0.01)
@@ -91,7 +91,7 @@ def test_a_file_of_format_2_opens_and_resumes():
 
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
 def test_a_model_of_release_0_1_keeps_its_meaning(name):
-    path = Path(__file__).parent / "files" / name
+    path = FILES / name
     model = adaline_xp.load(path) if name.endswith("npz") else pickle.loads(path.read_bytes())
     assert (model.activation_, model.alpha_, model.penalty) == ("sigmoid", 0, None)
     a = 1 / (1 + np.exp(-(X @ model.coef_.T + model.intercept_)))
@@ -180,7 +180,7 @@ def test_no_file_or_pickle_holds_a_streams_rows(tmp_path, kind, n, sparse):
 
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
 def test_a_model_of_release_0_1_becomes_an_automatic_stream(tmp_path, name):
-    path = Path(__file__).parent / "files" / name
+    path = FILES / name
     model = adaline_xp.load(path) if name.endswith("npz") else pickle.loads(path.read_bytes())
     before = model.set_params(eta="auto", momentum=0, schedule="constant").coef_
     model.partial_fit(FRAME[:2], NAMES[:2]).save(tmp_path / "model")
@@ -284,7 +284,7 @@ def test_a_huge_entry_is_refused_without_its_memory(tmp_path, name, filled):
 @pytest.mark.parametrize("form", ["factor", "blocks", "shared", "diagonal", "inherited"])
 def test_each_stream_of_release_0_2_trains_on(form, suffix):
     """Each has learnt the first 300 rows."""
-    path, (X, y) = Path(__file__).parent / "files" / f"stream-2-{form}.{suffix}", clouds(600, 3, 3)
+    path, (X, y) = FILES / f"stream-2-{form}.{suffix}", clouds(600, 3, 3)
     model = adaline_xp.load(path) if suffix == "npz" else pickle.loads(path.read_bytes())
     whole = clone(model).fit(X, y)
     before = np.abs(weights_of(model) - weights_of(whole)).max()
@@ -294,7 +294,7 @@ def test_each_stream_of_release_0_2_trains_on(form, suffix):
 
 def test_a_file_of_format_3_opens_and_resumes():
     model, (X, y) = (
-        adaline_xp.load(Path(__file__).parent / "files" / "model-3.npz"),
+        adaline_xp.load(FILES / "model-3.npz"),
         clouds(600, 3, 3),
     )
     assert 0 < model.gap_ < 1e-3
