@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -6,7 +7,7 @@ import pytest
 from adaline_xp.data.libraries import on_one_gpu
 from adaline_xp.data.placement import load
 from adaline_xp.dispatch import build, choose
-from tests import simulated
+from tests import simulated, thrift
 from tests.libraries import NAMES, Library, why_missing
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -28,13 +29,18 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    thrift.collect_seldom()
+    thrift.keep_freed_memory()
     if simulated.is_needed():
         if "cupy" in config.getoption("--require-backend"):
             raise pytest.UsageError("--require-backend cupy needs a GPU, not the simulated CuPy.")
         simulated.install()
+        # With no GPU, JAX is on the CPU. It then compiles a third sooner, and gives the same bits.
+        os.environ.setdefault("XLA_FLAGS", "--xla_llvm_disable_expensive_passes=true")
     # Workers share the cores. With all of them each, BLAS's threads spin against one another.
     if n_workers := len(config.getoption("tx", None) or ()):
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // n_workers)))
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # For tests that ask for more.
     if config.getoption("dist", None) == "load":  # Neighbouring tests share compiled loops.
         config.option.dist = "worksteal"
 
@@ -107,6 +113,14 @@ def _no_work_so_far():
     """Which kernel a test gets must not depend on the tests before it."""
     build._spent.clear()
     build._scoring.cache_clear()
+
+
+@pytest.fixture
+def quick_collections():
+    """Measuring collects garbage often. It need not visit what earlier tests have loaded."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 FILES = ROOT / "tests" / "files"
+_PRELUDE = "import tests.thrift; tests.thrift.collect_seldom()\n"
 
 
 def start_python(code, *arguments, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = [sys.executable, "-c", _PRELUDE + textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(
         command,
         cwd=ROOT,

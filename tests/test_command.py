@@ -8,7 +8,7 @@ from tests.libraries import why_missing
 
 
 @pytest.fixture(autouse=True)
-def _quick(monkeypatch, tmp_path):
+def _quick(monkeypatch, tmp_path, quick_collections):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(timing, "floor", lambda *_: (1e-6, "memory"))
     monkeypatch.setattr(timing, "control", lambda _: dict)

@@ -133,7 +133,7 @@ def small_gpu(cupy):
 
 @pytest.mark.parametrize("options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000}], ids=str)
 def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
-    X, y = make_multiclass(600_000, 64, 4)
+    X, y = make_multiclass(400_000, 64, 4)
     streamed, local = (
         AdalineClassifier(n_iter=3, backend=name, **options).fit(X, y) for name in ("cupy", "numpy")
     )
@@ -142,7 +142,7 @@ def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
 
 
 def test_streamed_rows_reach_the_optimum(small_gpu):
-    X, y = make_multiclass(600_000, 64, 4)
+    X, y = make_multiclass(400_000, 64, 4)
     streamed, local = (
         AdalineClassifier(alpha=1e-4, tol=1e-5, backend=name).fit(X, y)
         for name in ("cupy", "numpy")

@@ -138,6 +138,10 @@ SHARDED = """
 """
 
 
+#: XLA partitions a program before LLVM sees it, so LLVM need not optimise.
+ON_CPUS = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+
+
 def assert_trained_where_it_lies(output):
     costs, refusal = json.loads(output.splitlines()[-1])
     for model, found in zip(MODELS, costs, strict=True):
@@ -146,15 +150,14 @@ def assert_trained_where_it_lies(output):
 
 
 def test_four_devices(jax):
-    assert_trained_where_it_lies(run_python(SHARDED, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
+    assert_trained_where_it_lies(run_python(SHARDED, JAX_NUM_CPU_DEVICES="4", **ON_CPUS))
 
 
 def test_two_processes(jax):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     processes = [
-        start_python(SHARDED, address, rank, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
-        for rank in (0, 1)
+        start_python(SHARDED, address, rank, JAX_NUM_CPU_DEVICES="2", **ON_CPUS) for rank in (0, 1)
     ]
     try:
         for process in processes:

@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.solvers.sgd.batches import Batches
+from tests import simulated
 from tests.processes import run_python
 from tests.reference import clouds, weights_of
 
@@ -100,6 +101,8 @@ def test_an_interrupt_ends_a_long_fit_and_changes_nothing(backend, monkeypatch, 
             signal.setitimer(signal.ITIMER_REAL, 0.02)
         return take(self, n_epochs)
 
+    if backend.name == "cupy" and simulated.is_installed():  # Its updates are made in Python.
+        monkeypatch.setattr("adaline_xp.solvers.sgd.gradient_descent._STEP_SECONDS", 0.005)
     monkeypatch.setattr(Batches, "take", take_and_interrupt)
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:

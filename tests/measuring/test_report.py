@@ -20,6 +20,7 @@ from adaline_xp.measuring.data import Shape
 from adaline_xp.measuring.epochs import Epochs
 from adaline_xp.measuring.workers import Failure, Job, Worker, share
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
 SMALL = Shape(600, 12, 3)
 
 

@@ -11,6 +11,8 @@ import os
 import sys
 import types
 
+from tests import thrift
+
 NAME = "simulated CuPy (no GPU)"
 
 
@@ -42,5 +44,6 @@ def install(runner="emulator"):
 
 
 def install_with_interpreter():
+    thrift.collect_seldom()
     os.environ["TRITON_INTERPRET"] = "1"
     install("interpreter")

@@ -1,7 +1,7 @@
 """An array over NumPy's that refuses what `cupy.ndarray` refuses."""
 
 import ctypes
-import inspect
+import functools
 import operator
 import sys
 from typing import ClassVar
@@ -74,12 +74,17 @@ def run(function, *arguments, **options):
     return on_device(result) if options.get("out") is None else options["out"]
 
 
+@functools.cache
+def _taking(parameters):
+    return eval(f"lambda {parameters}: None")
+
+
 def limited_to(parameters, function):
     """The function, taking only the parameters of CuPy's. NumPy's has more."""
-    signature = inspect.signature(eval(f"lambda {parameters}: None"))
+    bind = _taking(parameters)
 
     def limited(*arguments, **options):
-        signature.bind(*arguments, **options)
+        bind(*arguments, **options)
         return function(*arguments, **options)
 
     return limited

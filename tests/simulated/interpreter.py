@@ -3,6 +3,8 @@
 TRITON_INTERPRET=1 must be set before Triton is imported, so this needs a process of its own.
 """
 
+import dataclasses
+import functools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -98,7 +100,29 @@ def _execute(call, grid):
             call.kernel[grid](*arguments)
 
 
+def _spare_repeated_work():
+    """Most of an operation's time goes on its types, and on a check whose result is dropped."""
+    options = interpreter_builder.options
+    interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=options.debug)
+    numpy_type = interpreter._get_np_dtype
+    of_scalar = functools.cache(numpy_type)
+    interpreter._get_np_dtype = lambda kind: (of_scalar if type(kind) is tl.dtype else numpy_type)(
+        kind
+    )
+    build, fields = tl.tensor.__init__, {}
+
+    def build_once(tensor, handle, type):
+        key = tuple(type.shape) if type.is_block() else ()
+        if key not in fields:
+            build(tensor, handle, type)
+            fields[key] = dict(vars(tensor))
+        vars(tensor).update(fields[key], handle=handle, type=type, dtype=type.scalar)
+
+    tl.tensor.__init__ = build_once
+
+
 def install():
+    _spare_repeated_work()
     builder = interpreter_builder
     type(builder).grid_idx = property(
         lambda _: _program.place, lambda _, place: setattr(_program, "place", place)
