@@ -4,6 +4,7 @@ So all of a launcher runs, with its scratch and its waits, but none of a Triton 
 """
 
 import functools
+import types
 
 import numpy as np
 
@@ -36,11 +37,29 @@ def _block(spec, source):
     return _rows(spec, source, float).read(slice(0, source.n_rows))
 
 
+def _by_columns(reduce):
+    """NumPy reduces many short rows ten times sooner if each column lies together."""
+
+    def reduced(a, axis=None, **options):
+        narrow = axis == 1 and a.ndim == 2 and a.shape[1] < 8
+        return reduce(np.asfortranarray(a) if narrow else a, axis=axis, **options)
+
+    return reduced
+
+
+@functools.cache
+def _quick_on_short_rows(xp):
+    own = {name: _by_columns(getattr(xp, name)) for name in ("max", "sum")}
+    return types.SimpleNamespace(**vars(xp) | own)
+
+
 def _plain(engine):
     spec, source = engine.spec, engine.source
     job = engine.job._replace(batch_size=source.batch_size)
     centre = source.centre.memory if spec.centred else None
-    return ReferenceKernel(_rows(spec, source, spec.dtype), job, centre)
+    kernel = ReferenceKernel(_rows(spec, source, spec.dtype), job, centre)
+    kernel.xp = _quick_on_short_rows(kernel.xp)
+    return kernel
 
 
 def value_and_grad(found, engine, W):
@@ -57,7 +76,8 @@ def run_epochs(found, engine, state, hyper, chunk):
 def column_statistics(found, gpu, spec, source, shift):
     block = _block(spec, source)
     total, first, second = statistics.feature_moments(np, block, shift)
-    weight, size = np.ones(len(block.X)) if block.weight is None else block.weight, np.abs(block.X)
+    weight = np.ones(len(block.X)) if block.weight is None else block.weight
+    size = np.abs(block.X, order="F" if spec.n < 8 else "K")
     exponents = np.where(size > 0, np.floor(np.log2(size)), 0)
     ranges = weight @ (size > 0), weight @ exponents, size.max(axis=0)
     _overwrite(found, (np.full(spec.n, total), first, second, *ranges))
