@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, LMSFilter, plot
-from tests import thrift
 from tests.frames import OPERATIONS, assert_rows_stay_together, records
 from tests.optimum import gap
 from tests.reference import assert_follows_the_rule, clouds, lines
@@ -16,15 +15,19 @@ X, y = clouds(300, 5, 3)
 WEIGHT = np.arange(300) % 3 + 0.5
 
 
-@pytest.fixture(scope="module")
-def client():
-    from distributed import Client, LocalCluster
+def local_cluster():
+    from distributed import LocalCluster
 
-    cluster = LocalCluster(
+    return LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
-        client.run(thrift.collect_seldom)
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    with local_cluster() as cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -242,7 +245,7 @@ def test_batches_are_refused():
         AdalineClassifier(batch_size=1).fit(da.from_array(X, 100), y)
 
 
-def test_a_worker_dies_in_mid_fit(client, monkeypatch):
+def test_a_worker_dies_in_mid_fit(monkeypatch):
     import os
     import signal
 
@@ -258,8 +261,7 @@ def test_a_worker_dies_in_mid_fit(client, monkeypatch):
         return map_parts(data, task)
 
     monkeypatch.setattr(DaskDataset, "map_parts", after_a_death)
-    with dask.config.set(scheduler=client):
+    with local_cluster() as cluster, cluster.get_client() as client:
         model = AdalineClassifier(eta=1e-3, n_iter=6).fit(da.from_array(X, (50, 5)) * 1, y)
-    client.wait_for_workers(2, timeout=200)  # Its successor, for the tests that follow.
     assert len(calls) >= 6
     assert_follows_the_rule(model, X, y)
