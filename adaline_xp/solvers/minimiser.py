@@ -98,21 +98,23 @@ class Minimiser:
         if self.strength and not method.is_trusted(point, thorough=False):
             return None
         bound = stopping.bound(objective, point, step, method.curvature(point))
-        measurable = step.predicted > objective.noise(point)
+        measurable = step.predicted > objective.noise(point) and not stuck
         if bound <= allowed or (bound < math.inf and measurable):
             return bound, True
         if (estimate := stopping.SAFETY_FACTOR * step.predicted) > allowed and not stuck:
             return estimate, False
-        if self.survey.damping > allowed / stopping.SAFETY_FACTOR:  # It understates the gain.
+        understates = self.survey.damping > allowed / stopping.SAFETY_FACTOR
+        if understates and stuck and bound < math.inf:
+            return bound, True
+        if understates and not stuck:
             self.survey.ease(10)
             method.stale = True
             return None
         if not method.is_trusted(point, thorough=True):
             return None
-        curvature = method.curvature(point)
-        if measurable and not stuck and not stopping.model_holds(objective, step, curvature):
+        if measurable and not stopping.model_holds(objective, step, method.curvature(point)):
             return math.inf, False
-        hidden = stopping.hidden_gain(objective, point, curvature)
+        hidden = stopping.hidden_gain(objective, point, method.curvature(point))
         method.stale |= hidden > allowed
         return max(min(estimate, allowed), hidden), False
 
