@@ -178,6 +178,17 @@ def test_sorted_rows(r, order, n_rows, n_classes):
     assert held_out_loss(model, X, y) < 1.1 * held_out_loss(whole, X, y)
 
 
+@pytest.mark.parametrize("size", [37, 200])
+@pytest.mark.parametrize("n_first", [2000, 3060, 12_280])
+def test_a_stream_that_ends_soon_after_a_class_has_come(r, n_first, size):
+    X = r.normal(size=(3 * n_first, 10))
+    y = 1 * (X[:, 0] + r.logistic(size=len(X)) > 0)
+    rows = np.r_[np.flatnonzero(y == 0)[:n_first], np.flatnonzero(y)[: n_first // 2]]
+    X, y = X[rows], y[rows]
+    model, whole = streamed(AdalineClassifier(), X, y, size), AdalineClassifier().fit(X, y)
+    assert model.score(X, y) > whole.score(X, y) - 0.02
+
+
 def test_a_stream_with_heavy_tails(r):
     hidden = r.normal(size=(20_000, 8))
     X = np.exp(2 * hidden)

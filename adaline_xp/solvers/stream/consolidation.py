@@ -229,7 +229,8 @@ class _Consolidation:
             chooser.sizes if chooser else None,
         )
         weight = last.total_weight if last else stream.total_weight
-        return Stepper(measured.preconditioner, self.where.scale, weight, measured, sizes)
+        bias = self.where.weights(search.point.theta)[:, 0]
+        return Stepper(measured.preconditioner, self.where.scale, weight, bias, measured, sizes)
 
     def _evicted(self, objective: Objective, point: Point, priors: list[Term]) -> Stream:
         stream, call, rows, table = self.stream, self.call, self.rows, self.table

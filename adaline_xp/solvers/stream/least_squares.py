@@ -46,6 +46,7 @@ def solved(stream: Stream, settings: Settings, dtype: np.dtype[Any]) -> Stream:
     search = LeastSquares(objective, start, tol, equations, refines=True)
     while not search.done:
         search.iterate()
+    W = where.weights(search.point.theta)
     waits = len(stream.centre) > MOST_SOLVED_AT_ONCE
-    stepper = Stepper(search.inverse, where.scale, stream.total_weight) if waits else None
-    return stream._replace(W=where.weights(search.point.theta), stepper=stepper)
+    stepper = Stepper(search.inverse, where.scale, stream.total_weight, W[:, 0]) if waits else None
+    return stream._replace(W=W, stepper=stepper)

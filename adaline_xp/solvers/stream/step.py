@@ -14,8 +14,9 @@ from adaline_xp.solvers.line_search import Trial
 from adaline_xp.solvers.stream import window
 from adaline_xp.solvers.stream.state import Stream
 
-#: Scores that move further than this, on average, have another curvature.
-_MOST_MOVE = 2.0
+#: Scores that move further than this, on average, have another curvature. So have all the rows, once
+#: the steps have together moved the mean row's by the second number.
+_MOST_MOVE, _MOST_DRIFT = 2.0, 0.5
 
 
 def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | None:
@@ -56,8 +57,6 @@ def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | N
     found = line_search.search(probe, first * slope, 4 * np.finfo(float).eps * abs(cost))
     length = found.result if found else 0.0
     move = length * (weight @ np.abs(change).max(axis=1)) / weight.sum()
-    return (
-        None
-        if move > _MOST_MOVE and loss is not LEAST_SQUARES
-        else stream._replace(W=W - length * direction.T)
-    )
+    W = W - length * direction.T
+    stale = move > _MOST_MOVE or np.abs(W[:, 0] - stepper.bias).max() > _MOST_DRIFT
+    return None if stale and loss is not LEAST_SQUARES else stream._replace(W=W)
