@@ -69,6 +69,8 @@ class Prepared:
         self.size = Size(
             shape.n_rows, 1 + shape.n_features, shape.n_outputs, shape.n_stored, shape.sparse
         )
+        # Dense rows are measured from the mean, so that one read gives their deviations too.
+        origin = centre if self._copy or shape.sparse else self._origin
         self._rows = KernelRows(
             self.kernel,
             self.data.algebra,
@@ -78,7 +80,7 @@ class Prepared:
             RowSampler(
                 self.data,
                 job.algorithm,
-                Coordinates(centre, coordinates.at_most_unit(scale, self.columns)),
+                Coordinates(origin, coordinates.at_most_unit(scale, self.columns)),
             ),
         )
         self.target_means = problem.target_means()
@@ -96,11 +98,14 @@ class Prepared:
         block = rows.draw(None, self.size.n_rows)
         return Table(rows.algebra, block, rows.coordinates, rows.loss, rows.total_weight)
 
+    @property
+    def _origin(self) -> Host:
+        return (self.columns.mean * self.settings.fit_intercept).astype(self.problem.data.dtype)
+
     @functools.cached_property
     def absolute_deviations(self) -> Host:
         """E|x − mean|, or E|x| in a model with no intercept."""
-        data, algorithm = self.problem.data, self.settings.algorithm
-        origin = (self.columns.mean * self.settings.fit_intercept).astype(data.dtype)
+        data, algorithm, origin = self.problem.data, self.settings.algorithm, self._origin
         if self.plan.table == "copy":
             origin = origin - (0 if self.coordinates.centre is None else self.coordinates.centre)
             (total,) = self.data.reduce(statistics.absolute_deviations, origin.astype(float))

@@ -14,7 +14,7 @@ from adaline_xp.solvers.line_search import Trial
 from adaline_xp.solvers.stream import window
 from adaline_xp.solvers.stream.state import Stream
 
-#: Scores that move further than this, on average, have another curvature. So have all the rows, once
+#: Scores that move further than this, on average, have another curvature. So have all rows, once
 #: the steps have together moved the mean row's by the second number.
 _MOST_MOVE, _MOST_DRIFT = 2.0, 0.5
 
