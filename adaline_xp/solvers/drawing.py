@@ -38,6 +38,7 @@ def _squared_norm(xp: Namespace, z: Array) -> Array:
 
 
 def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
+    z = np.asfortranarray(z) if xp is np else z  # NumPy is slow to sum along short rows.
     targets = xp.full_like(z, 1 / z.shape[1])  # Only their sum matters.
     return xp.sum(hessian(xp, z, targets).variances(), axis=1, keepdims=True)
 

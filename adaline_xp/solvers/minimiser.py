@@ -20,8 +20,9 @@ from adaline_xp.solvers.survey import Survey
 _PATIENCE = 40
 #: After an exact Newton step, a few more passes are cheaper than another curvature.
 _NEWTON_FLATNESS, _FLATNESS = 0.2, 0.9
-#: A step that is cut to under this share of its length refutes its curvature.
-_SHORT = 1 / 8
+#: A step that is cut to under this share of its length refutes its curvature. One that is not
+#: Newton's may be several times too long by its own approximation.
+_NEWTON_SHORT, _SHORT = 1 / 8, 1 / 64
 
 
 class Method(Protocol):
@@ -152,7 +153,8 @@ class Minimiser:
             (survey.damping, survey.rounding),
             not abs(step.slope) <= self.objective.noise(self.point),
         )
-        refuted = length < _SHORT and measurable and (method.sees_every_direction or not length)
+        short = _NEWTON_SHORT if method.is_newtons else _SHORT
+        refuted = length < short and measurable and (method.sees_every_direction or not length)
         if length >= 1:
             survey.ease(length)
         elif refuted and method.fresh:
