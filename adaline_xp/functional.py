@@ -183,6 +183,7 @@ def value_and_grad(
     *,
     activation: str = "sigmoid",
     loss: str | LossFunction = "auto",
+    epsilon: float | None = None,
     sample_weight: Array | None = None,
 ) -> tuple[Array, Params]:
     """The cost, summed over the rows, and its gradient `Params(ΔᵀX, Δᵀ1)`.
@@ -193,15 +194,17 @@ def value_and_grad(
     X : array of shape (rows, features)
     Y : array
         Targets of shape `(rows, outputs)`, or integer class numbers from 0, of shape `(rows,)`.
-    activation : {"sigmoid", "linear", "tanh", "relu", "softmax"}, default="sigmoid"
+    activation : {"sigmoid", "linear", "tanh", "relu", "exp", "softmax"}, default="sigmoid"
     loss : str or function, default="auto"
         As for the estimators.
+    epsilon : float, optional
+        That of `loss="huber"`, which needs it.
     sample_weight : array of shape (rows,), optional
     """
     xp, m = _namespace(X, *params, Y, sample_weight), params.W.shape[0]
     X = _features(xp, params, X)
     function = settings.loss_of(
-        activation, loss, settings.activation_of(activation, m == 1)
+        activation, loss, settings.activation_of(activation, m == 1), epsilon
     ).function
     Y, sample_weight, stray = _checked(xp, X, Y, sample_weight, m, activation)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict, cast
@@ -10,7 +11,8 @@ import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.checks import choice, count, flag, number, scalar
-from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss
+from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss, huber
+from adaline_xp.rule.user_loss import user_loss
 
 
 class Parameters(TypedDict, total=False):
@@ -18,6 +20,7 @@ class Parameters(TypedDict, total=False):
 
     activation: Any
     loss: Any
+    epsilon: Any
     backend: Any
     eta: Any
     n_iter: Any
@@ -34,6 +37,8 @@ class Parameters(TypedDict, total=False):
     penalty: Any
     alpha: Any
     l1_ratio: Any
+    penalty_factor: Any
+    positive: Any
     algorithm: Any
     fit_intercept: Any
     warm_start: Any
@@ -68,6 +73,25 @@ class Settings(NamedTuple):
     random_state: Any
     verbose: bool
     n_iter_no_change: int | None = None
+    #: Huber's. None for any other loss.
+    epsilon: float | None = None
+    positive: bool = False
+    #: The float64 factors, as bytes so that settings can be compared.
+    penalty_factor: bytes | None = None
+
+    @property
+    def factors(self) -> Host | float:
+        """What multiplies each feature's penalty."""
+        return 1.0 if self.penalty_factor is None else np.frombuffer(self.penalty_factor)
+
+    @property
+    def largest_l2(self) -> float:
+        return self.l2 * float(np.max(self.factors))
+
+    @property
+    def kinked(self) -> bool:
+        """Whether the penalty has a kink at zero, where it may hold a weight."""
+        return self.positive or self.l1 > 0
 
     @property
     def alpha(self) -> float:
@@ -90,6 +114,10 @@ def activation_name(p: Parameters, classifies: bool) -> str:
     name: str = choice("activation", p["activation"], [*["auto"] * classifies, *ACTIVATIONS])
     if name != "auto":
         return name
+    if isinstance(p["loss"], str) and p["loss"] not in ("auto", *ACTIVATIONS["sigmoid"].losses):
+        return next(
+            (name for name, own in ACTIVATIONS.items() if p["loss"] in own.losses), "sigmoid"
+        )
     return "softmax" if _is_auto(p["eta"]) and _is_auto(p["loss"]) else "sigmoid"
 
 
@@ -103,12 +131,36 @@ def activation_of(name: Any, independent: bool) -> Activation:
     )
 
 
-def loss_of(name: str, loss: Any, activation: Activation) -> Loss:
+def loss_of(name: str, loss: Any, activation: Activation, epsilon: float | None) -> Loss:
     if callable(loss):
-        return Loss(loss, built_in=False)
+        return user_loss(loss)
     offered = ACTIVATIONS[name].losses
     choice("loss", loss, ["auto", *offered], f" or a function, with activation={name!r}")
+    if loss == "huber":
+        return huber(number("epsilon", epsilon, "a positive number", lambda x: x > 0))
     return activation.losses[next(iter(offered)) if loss == "auto" else loss]
+
+
+def _epsilon(p: Parameters, automatic: Callable[[], float]) -> float | None:
+    huber = isinstance(p["loss"], str) and p["loss"] == "huber"
+    if _is_auto(p["epsilon"]):
+        return automatic() if huber else None
+    given = number("epsilon", p["epsilon"], 'a positive number or "auto"', lambda x: x > 0)
+    return given if huber else None
+
+
+def penalty_factors(value: Any, n_features: int | None = None) -> Host:
+    wanted = "penalty_factor must be None, or a number of at least 0 for each feature"
+    try:
+        factors = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{wanted}; got {reprlib.repr(value)}.") from error
+    real = factors.ndim == 1 and factors.size and factors.dtype.kind in "biuf"
+    if not (real and (np.isfinite(factors) & (factors >= 0)).all()):
+        raise ValueError(f"{wanted}; got {reprlib.repr(value)}.")
+    if n_features not in (None, len(factors)):
+        raise ValueError(f"{wanted}: X has {n_features} features, and it has {len(factors)}.")
+    return factors.astype(float)
 
 
 def random_weights(generator: np.random.RandomState, shape: tuple[int, int]) -> Host:
@@ -125,11 +177,18 @@ def _random_state(value: Any) -> Any:
     return value
 
 
-def resolve(p: Parameters, classifies: bool, independent: bool) -> Settings:
-    """Check the parameters `p` of an estimator."""
+def resolve(
+    p: Parameters,
+    classifies: bool,
+    independent: bool,
+    n_features: int | None = None,
+    automatic_epsilon: Callable[[], float] = lambda: 1.0,
+) -> Settings:
+    """Check the parameters `p` of an estimator. The last two come from any data."""
     name = activation_name(p, classifies)
     activation = activation_of(name, independent)
-    loss = loss_of(name, p["loss"], activation)
+    epsilon = _epsilon(p, automatic_epsilon)
+    loss = loss_of(name, p["loss"], activation, epsilon)
     eta = None
     if not _is_auto(p["eta"]):
         eta = number("eta", p["eta"], 'a positive number or "auto"', lambda x: x > 0)
@@ -147,10 +206,11 @@ def resolve(p: Parameters, classifies: bool, independent: bool) -> Settings:
     alpha = 1e-4
     if _is_auto(p["alpha"]):
         alpha = 0.0
-        if eta is not None or p["penalty"] not in ("auto", "l2") or loss.hessian is None:
+        smooth = loss.built_in and loss.hessian is not None
+        if eta is not None or p["penalty"] not in ("auto", "l2") or not smooth:
             raise ValueError(
                 'alpha="auto" chooses the strength of an L2 penalty while eta="auto" finds the '
-                'optimum. It needs eta="auto", penalty="auto" or "l2", and a smooth loss.'
+                'optimum. It needs eta="auto", penalty="auto" or "l2", and a smooth built-in loss.'
             )
     elif p["alpha"] is not None:
         alpha = number("alpha", p["alpha"], 'at least 0, None or "auto"', lambda x: x >= 0)
@@ -164,11 +224,7 @@ def resolve(p: Parameters, classifies: bool, independent: bool) -> Settings:
     }
     l1, l2 = shares[choice("penalty", p["penalty"], shares)]
     unnamed = p["penalty"] == "auto" and p["alpha"] is None
-    manual = {
-        "a loss function": callable(p["loss"]),
-        "a schedule": schedule != "constant",
-        "momentum": momentum > 0,
-    }
+    manual = {"a schedule": schedule != "constant", "momentum": momentum > 0}
     for what, used in manual.items():
         if used and eta is None:
             raise ValueError(f'eta="auto" cannot be used with {what}. Give eta as a number.')
@@ -201,4 +257,9 @@ def resolve(p: Parameters, classifies: bool, independent: bool) -> Settings:
         n_iter_no_change=None
         if p["n_iter_no_change"] is None
         else count("n_iter_no_change", p["n_iter_no_change"], ", or None"),
+        epsilon=epsilon,
+        positive=flag("positive", p["positive"]),
+        penalty_factor=None
+        if p["penalty_factor"] is None
+        else penalty_factors(p["penalty_factor"], n_features).tobytes(),
     )

@@ -19,9 +19,10 @@ class Task(NamedTuple):
     l1: float
     l2: float
     fit_intercept: bool
+    epsilon: float | None = None
 
     def smooth(self, Z):
-        delta, cost = delta_and_cost(self.activation, self.loss, Z, self.Y)
+        delta, cost = delta_and_cost(self.activation, self.loss, Z, self.Y, self.epsilon)
         share = self.weight / self.weight.sum()
         return share @ cost.sum(1), delta * share[:, None]
 
@@ -50,6 +51,7 @@ def task_of(model, X, y, weight=None):
         model.alpha_ * share,
         model.alpha_ * (1 - share),
         model.fit_intercept,
+        model.epsilon_,
     )
 
 
@@ -196,12 +198,12 @@ def least_scale(task):
 def gap(model, X, y, weight=None):
     """At least how far the model's objective lies above the optimum, as a share of the objective.
 
-    Where that is not convex, it is how much SciPy gains from there.
+    Where there is no such bound, it is how much SciPy gains from there.
     """
     task, W = task_of(model, X, y, weight), weights_of(model).astype(float)
     with np.errstate(all="ignore"):
         value = task.value(W)
-        if task.loss == "cross_entropy" or task.activation == "linear":
+        if task.loss == "cross_entropy" or (task.activation, task.loss) == ("linear", "squared"):
             least = bounds(task, W, np.finfo(model.coef_.dtype).eps)[0]
         else:
             least = _local_minimum(task, W)

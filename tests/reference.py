@@ -1,6 +1,7 @@
 """The textbook rule as a plain float64 loop, written apart from the library."""
 
 import numpy as np
+from scipy import special
 from scipy.special import expit, log_softmax, softmax
 
 LOSSES = [
@@ -8,16 +9,25 @@ LOSSES = [
     ("sigmoid", "cross_entropy"),
     ("linear", "squared"),
     ("linear", "perceptron"),
+    ("linear", "huber"),
+    ("linear", "squared_hinge"),
     ("tanh", "squared"),
     ("relu", "squared"),
+    ("exp", "poisson"),
     ("softmax", "cross_entropy"),
     ("softmax", "squared"),
 ]
 
 
-def delta_and_cost(activation, loss, z, Y):
+def delta_and_cost(activation, loss, z, Y, epsilon=1.0):
     if callable(loss):
         return loss(np, z, Y)
+    if activation == "exp":
+        return np.exp(z) - Y, special.kl_div(Y, np.exp(z))
+    if loss == "huber":
+        return np.clip(z - Y, -epsilon, epsilon), special.huber(epsilon, z - Y)
+    if loss == "squared_hinge":
+        return -Y * np.maximum(1 - Y * z, 0), np.maximum(1 - Y * z, 0) ** 2 / 2
     if loss == "perceptron":
         return -Y * (Y * z <= 0), np.maximum(0, -Y * z)
     if loss == "cross_entropy" and activation == "softmax":
@@ -63,13 +73,15 @@ def plain_fit(model, X, y, weight=None):
     l1_share = {"l1": 1, "elasticnet": p["l1_ratio"]}.get(p["penalty"], 0)
     unset = 0 if p["penalty"] == "auto" else 1e-4
     alpha = (unset if p["alpha"] is None else p["alpha"]) * (p["penalty"] is not None)
-    alpha = alpha * (np.arange(W.shape[1]) > 0)
+    factors = np.ones(X.shape[1]) if p["penalty_factor"] is None else p["penalty_factor"]
+    alpha, floor = alpha * np.r_[0, factors], np.full(W.shape[1], 0 if p["positive"] else -np.inf)
+    floor = np.r_[-np.inf, floor[1:]]
     size, velocity, t, costs = p["batch_size"] or N, 0, 0, np.zeros(p["n_iter"])
     for epoch in range(p["n_iter"]):
         order = random.permutation(N) if p["shuffle"] and size < N else np.arange(N)
         for rows in np.split(order, range(size, N, size)):
             t, s = t + 1, weight[rows, None]
-            delta, cost = delta_and_cost(activation, loss, A[rows] @ W.T, Y[rows])
+            delta, cost = delta_and_cost(activation, loss, A[rows] @ W.T, Y[rows], model.epsilon_)
             costs[epoch] += np.sum(s * cost)
             step = p["eta"] * (p["schedule"](t) if callable(p["schedule"]) else 1)
             step /= t ** p["power_t"] if p["schedule"] == "invscaling" else 1
@@ -80,8 +92,9 @@ def plain_fit(model, X, y, weight=None):
             landed = np.sign(landed) * np.maximum(
                 np.abs(landed) - step * s.sum() * alpha * l1_share, 0
             )
+            landed = np.maximum(landed, floor)
             velocity = landed - W + (coast if p["nesterov"] else 0)
-            W = landed + (p["momentum"] * velocity if p["nesterov"] else 0)
+            W = np.maximum(landed + (p["momentum"] * velocity if p["nesterov"] else 0), floor)
     return W, costs, np.sum(weight[:, None] * Y**2) / 2
 
 

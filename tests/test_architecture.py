@@ -115,6 +115,8 @@ def test_the_rule_names_no_array_library(path):
         "adaline_xp",
         "collections",
         "dataclasses",
+        "functools",
+        "math",
         "typing",
     }
 

@@ -26,7 +26,15 @@ def test_the_estimators_costs(library, activation, loss, n_classes):
     model = fitted(n_classes, activation=activation, loss=loss)
     start = F.init(4, len(model.coef_), like=data)
     params, costs = F.train(
-        start, data, labels, 0.005, 6, activation=activation, loss=loss, sample_weight=weight
+        start,
+        data,
+        labels,
+        0.005,
+        6,
+        activation=activation,
+        loss=loss,
+        epsilon=model.epsilon_,
+        sample_weight=weight,
     )
     assert library.get(costs).dtype == library.get(params.W).dtype == np.float32
     assert_same_costs(library.get(costs).astype(float), model.cost_, "float32")
@@ -110,8 +118,9 @@ def test_float32_weights_beside_float64(jax, wide):
 )
 @pytest.mark.parametrize("size", [0, 1, 1000])
 def test_grad_of_the_cost_is_the_rules_gradient(jax, activation, loss, size):
+    size = min(size, 3) if activation == "exp" else size
     params = jax.tree.map(lambda a: a * 100 * size, F.init(4, 3, like=jax.numpy.asarray(X)))
-    function = functools.partial(F.value_and_grad, activation=activation, loss=loss)
+    function = functools.partial(F.value_and_grad, activation=activation, loss=loss, epsilon=0.7)
     found, expected = jax.jit(jax.grad(function, has_aux=True))(params, X, y)
     assert_allclose(found.W, expected.W, rtol=1e-4, atol=1e-4, equal_nan=False)
 

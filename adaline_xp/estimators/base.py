@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -42,6 +43,7 @@ from adaline_xp.solvers.train import train
 class Adaline(BaseEstimator):
     activation: str
     loss: str | LossFunction = "auto"
+    epsilon: float | Literal["auto"] = "auto"
     backend: str = "auto"
     eta: float | Literal["auto"] = "auto"
     n_iter: int = 1000
@@ -58,6 +60,8 @@ class Adaline(BaseEstimator):
     penalty: PenaltyName = PenaltyName()  # noqa: RUF009 (a descriptor, whose default is "auto")
     alpha: float | Literal["auto"] | None = None
     l1_ratio: float = 0.15
+    penalty_factor: ArrayLike | None = None
+    positive: bool = False
     algorithm: str = "auto"
     fit_intercept: bool = True
     warm_start: bool = False
@@ -115,7 +119,7 @@ class Adaline(BaseEstimator):
             watched = held_out or listener
             monitor = EpochMonitor(held_out, run.n_iter_no_change, listener) if watched else None
             (outcome,) = train(problem, [run], [start], monitor=monitor, resumable=True)
-            self._adopt(outcome, problem, outcome.costs)
+            self._adopt(outcome, problem, run, outcome.costs)
             if held_out:
                 self._total_weights = problem.total_weight, held_out.total_weight
             if outcome.warning:
@@ -216,11 +220,14 @@ class Adaline(BaseEstimator):
             dtype = np.promote_types(dtype, self.coef_.dtype)
         return make_problem(backend, data, coding, dtype)
 
-    def _settings(self, problem: Problem) -> Settings:
+    def _settings(self, problem: Problem, epsilon: Callable[[], float] | None = None) -> Settings:
+        """`epsilon` gives what "auto" stands for, if that is not to come from these rows."""
         return settings.resolve(
             settings.parameters_of(self),
             self._classifies,
             self._independent(problem.data.coding.n_outputs),
+            problem.data.shape.n_features,
+            epsilon or problem.automatic_epsilon,
         )
 
     def _targets(self) -> Targets:
@@ -264,13 +271,13 @@ class Adaline(BaseEstimator):
             raise ValueError("intercept_init must be zero when fit_intercept=False.")
         return Start(W[:, 1:] if resumes and coef is None else coef, intercept)
 
-    def _adopt(self, outcome: Outcome, problem: Problem, costs: Host) -> None:
+    def _adopt(self, outcome: Outcome, problem: Problem, run: Settings, costs: Host) -> None:
         if outcome.error:
             raise outcome.error
         W, self.eta_, self.alpha_, self.algorithm_, carry, self.gap_ = outcome.solution
         self.coef_, self.intercept_ = self._shaped(W[:, 1:].copy(), W[:, 0].copy())
         self.cost_, self.n_iter_, self.backend_ = costs, len(costs), problem.data.backend
-        self.activation_ = settings.activation_name(settings.parameters_of(self), self._classifies)
+        self.activation_, self.epsilon_ = run.activation_name, run.epsilon
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
         for name in ("eval_cost_", "eval_score_", "_total_weights", "_by_class"):

@@ -41,11 +41,16 @@ class AdalineClassifier(ClassifierMixin, Adaline):
 
     Parameters
     ----------
-    activation : {"auto", "softmax", "sigmoid", "linear", "tanh", "relu"}, default="auto"
-        "auto" is softmax if `eta` and `loss` are both "auto", and otherwise sigmoid.
+    activation : {"auto", "softmax", "sigmoid", "linear", "tanh", "relu", "exp"}, default="auto"
+        "auto" is softmax if `eta` and `loss` are both "auto". Otherwise it is sigmoid, unless the
+        loss needs another.
     loss : str or function, default="auto"
-        "squared", "cross_entropy", "perceptron", or a function `(xp, z, y) -> (delta, cost)`.
-        "auto" is cross-entropy for a softmax, and otherwise squared.
+        "squared", "cross_entropy", "huber", "squared_hinge", "perceptron", "poisson", or a function
+        `(xp, z, y) -> (delta, cost)`. "auto" is cross-entropy for a softmax, Poisson's deviance
+        for "exp", and otherwise squared.
+    epsilon : float or "auto", default="auto"
+        The error, in y's units, past which Huber's loss is linear. "auto" is 1.345 times a robust
+        estimate of the noise.
     backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
         Where to train. "auto" is where X lies.
     eta : float or "auto", default="auto"
@@ -79,6 +84,10 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         The penalty's strength, for a unit of sample weight. None is 1e-4 under a named penalty.
     l1_ratio : float, default=0.15
         L1's share of an elastic net.
+    penalty_factor : array of shape (features,), optional
+        What multiplies each feature's penalty. 0 leaves it free.
+    positive : bool, default=False
+        Whether no weight may be negative. The intercept is free.
     algorithm : {"auto", "fused", "plain"}, default="auto"
         "fused" compiles kernels even for a small job. "plain" uses no kernel and no shortcut.
     fit_intercept : bool, default=True
@@ -97,7 +106,7 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         Each epoch's cost, without the penalty.
     eval_cost_, eval_score_ : ndarray
         With an `eval_set`: its cost and score after each epoch.
-    n_iter_, eta_, alpha_, activation_, backend_, algorithm_
+    n_iter_, eta_, alpha_, epsilon_, gap_, activation_, backend_, algorithm_
         What ran. docs/reference.md describes these and the rest.
 
     Examples

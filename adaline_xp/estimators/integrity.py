@@ -127,6 +127,8 @@ def check(model: Any) -> None:
     _require(
         model.gap_ is None or (isinstance(model.gap_, float) and model.gap_ >= 0), "gap_ is no gap"
     )
+    if model.epsilon_ is not None:
+        checks.number("epsilon_", model.epsilon_, "positive", lambda x: x > 0)
     checks.choice("activation_", model.activation_, ACTIVATIONS)
     texts = [model.backend_, model.algorithm_]
     if (names := getattr(model, "feature_names_in_", None)) is not None:
@@ -135,7 +137,7 @@ def check(model: Any) -> None:
     _require(all(isinstance(text, str) for text in texts), "a name is not text")
     if model._classifies:
         _check_classes(model, m)
-    settings.resolve(settings.parameters_of(model), model._classifies, model._independent(m))
+    settings.resolve(settings.parameters_of(model), model._classifies, model._independent(m), n)
     checks.choice("backend", model.backend, ("auto", *BACKENDS))
     checks.flag("warm_start", model.warm_start)
     _check_carry(Carry(**model._carry), n, m)

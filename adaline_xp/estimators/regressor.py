@@ -18,7 +18,7 @@ from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, columns, weights
-from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread
+from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread, require_at_least
 from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Coding, column_sums
 from adaline_xp.solvers.held_out import r_squared
@@ -34,10 +34,14 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
 
     Parameters
     ----------
-    activation : {"linear", "sigmoid", "tanh", "relu", "softmax"}, default="linear"
+    activation : {"linear", "sigmoid", "tanh", "relu", "exp", "softmax"}, default="linear"
     loss : str or function, default="auto"
-        "squared", "cross_entropy", "perceptron", or a function `(xp, z, y) -> (delta, cost)`.
-        "auto" is cross-entropy for a softmax, and otherwise squared.
+        "squared", "cross_entropy", "huber", "squared_hinge", "perceptron", "poisson", or a function
+        `(xp, z, y) -> (delta, cost)`. "auto" is cross-entropy for a softmax, Poisson's deviance
+        for "exp", and otherwise squared.
+    epsilon : float or "auto", default="auto"
+        The error, in y's units, past which Huber's loss is linear. "auto" is 1.345 times a robust
+        estimate of the noise.
     backend : {"auto", "numpy", "cupy", "jax"}, default="auto"
         Where to train. "auto" is where X lies.
     eta : float or "auto", default="auto"
@@ -70,6 +74,10 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         The penalty's strength, for a unit of sample weight. None is 1e-4 under a named penalty.
     l1_ratio : float, default=0.15
         L1's share of an elastic net.
+    penalty_factor : array of shape (features,), optional
+        What multiplies each feature's penalty. 0 leaves it free.
+    positive : bool, default=False
+        Whether no weight may be negative. The intercept is free.
     algorithm : {"auto", "fused", "plain"}, default="auto"
         "fused" compiles kernels even for a small job. "plain" uses no kernel and no shortcut.
     fit_intercept : bool, default=True
@@ -87,7 +95,7 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         Each epoch's cost, without the penalty.
     eval_cost_, eval_score_ : ndarray
         With an `eval_set`: its cost and score after each epoch.
-    n_iter_, eta_, alpha_, activation_, backend_, algorithm_
+    n_iter_, eta_, alpha_, epsilon_, gap_, activation_, backend_, algorithm_
         What ran. docs/reference.md describes these and the rest.
 
     Examples
@@ -134,6 +142,8 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         X, y, weight = matched(X, as_targets(y), sample_weight)
         self._flat: bool = self.coef_.ndim == 1 if resumes else y.ndim == 1
         Y = y[:, None] if y.ndim == 1 else y
+        if isinstance(self.activation, str) and self.activation == "exp":
+            require_at_least(0, Y, 'Poisson regression (activation="exp")')
         return Arrays(X, Y, weight), Coding(Y.shape[1])
 
     def _working_dtype(self, data: Arrays) -> np.dtype[Any]:

@@ -22,13 +22,13 @@ from adaline_xp.solvers.stream import version_2
 from adaline_xp.solvers.stream.eviction import without_rows
 from adaline_xp.solvers.stream.state import UNSAVED, Stream
 
-FORMAT, VERSION = "adaline_xp", 3
+FORMAT, VERSION = "adaline_xp", 4
 _FITTED = ("n_iter_", "eta_", "backend_", "algorithm_", "n_features_in_")
 #: A model from an earlier release may lack these.
-_RESOLVED = ("activation_", "alpha_", "gap_")
+_RESOLVED = ("activation_", "alpha_", "gap_", "epsilon_")
 _STREAM_ARRAYS = tuple(streams.shapes(0, 0, 0, 0))
 _ENTRIES = {1: {"header", "coef", "intercept", "cost", "classes", "velocity", "shuffle_key"}}
-for _version, _names in ((2, version_2.ARRAYS), (3, _STREAM_ARRAYS)):
+for _version, _names in ((2, version_2.ARRAYS), (3, _STREAM_ARRAYS), (4, _STREAM_ARRAYS)):
     _ENTRIES[_version] = _ENTRIES[1] | {
         *(name.removesuffix("_") for name in EVALUATIONS),
         *(f"stream_{name}" for name in _names),
@@ -59,12 +59,15 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if (stream := carry.get("stream")) and "n_observations" not in stream:
         carry["stream"] = version_2.upgraded(stream, float(np.sum(state["cost_"])))
     state = state | {"_carry": Carry(**carry)._asdict()}
-    return {"activation_": state["activation"], "alpha_": alpha, "gap_": None} | state
+    unknown = {"gap_": None, "epsilon_": None}
+    return {"activation_": state["activation"], "alpha_": alpha} | unknown | state
 
 
 def _plain(name: str, value: Any) -> Any:
     """A parameter or label as JSON holds it."""
     value = value.item() if isinstance(value, np.generic) else checks.scalar(value)
+    if name == "penalty_factor" and value is not None:
+        return settings.penalty_factors(value).tolist()
     if isinstance(value, np.random.RandomState):
         _, key, *rest = value.get_state()
         return {"mt19937": [np.asarray(key).tolist(), *rest]}
@@ -109,7 +112,10 @@ def carry_without_rows(model: Any) -> dict[str, Any]:
     W = model._weights()
     try:
         run = settings.resolve(
-            settings.parameters_of(model), model._classifies, model._independent(len(W))
+            settings.parameters_of(model),
+            model._classifies,
+            model._independent(len(W)),
+            automatic_epsilon=lambda: model.epsilon_,
         )
     except ValueError:  # No stream can go on under such parameters, but they must pickle.
         return carry | {"stream": None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from adaline_xp.data.libraries import to_host
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs.problem import make_problem, matched
 from adaline_xp.settings import Settings
+from adaline_xp.solvers import huber_epsilon
 from adaline_xp.solvers.driver import Outcome
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start
+from adaline_xp.solvers.stream import window
 from adaline_xp.solvers.stream.learn import faded, learn
+from adaline_xp.solvers.stream.state import Stream
 from adaline_xp.solvers.train import train
 
 
@@ -22,7 +26,8 @@ def partial_fit(model: Adaline, X: Any, y: Any, sample_weight: Any, classes: Any
     with model._all_or_nothing(X):
         resumes = hasattr(model, "coef_")
         problem = model._problem(X, y, sample_weight, resumes=resumes, online=True, classes=classes)
-        start, settings = model._start(problem, resumes, None, None), model._settings(problem)
+        start = model._start(problem, resumes, None, None)
+        settings = model._settings(problem, functools.partial(_epsilon, model, problem, start))
         if resumes and not start.carry.total_weight:
             weight = _weight_behind(model.cost_, start.carry.first_cost) or problem.total_weight
             start = start._replace(carry=start.carry._replace(total_weight=weight))
@@ -31,7 +36,24 @@ def partial_fit(model: Adaline, X: Any, y: Any, sample_weight: Any, classes: Any
         else:
             (outcome,) = train(problem, [settings], [start], online=True)
         costs = _extended(model.cost_, outcome.costs[0]) if resumes else outcome.costs
-        model._adopt(outcome, problem, costs)
+        model._adopt(outcome, problem, settings, costs)
+
+
+def _epsilon(model: Adaline, problem: Problem, start: Start) -> float:
+    """Huber's stays as it is, once some rows have been summarised under it.
+
+    Until then, it is found again whenever the rows have doubled.
+    """
+    if (known := getattr(model, "epsilon_", None)) is None:
+        return problem.automatic_epsilon()
+    stream = start.carry.stream and Stream(**start.carry.stream)
+    if stream and stream.anchor is None and (held := window.rows_of(stream)):
+        n_rows = int(stream.n_rows)
+        if (n_rows + problem.data.shape.n_rows).bit_length() > n_rows.bit_length():
+            rows = window.joined(held, problem.some_rows())
+            assert rows is not None
+            return huber_epsilon.automatic(rows)
+    return float(known)
 
 
 def _weight_behind(costs: Host, first_cost: float | None) -> float:

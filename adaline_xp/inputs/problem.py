@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from adaline_xp.inputs import chunks, weights
 from adaline_xp.inputs.arrays import as_dtype, beside, numeric, require_finite
 from adaline_xp.rule.delta_rule import weighted
 from adaline_xp.rule.gradient import Coding, column_sums
+from adaline_xp.solvers import drawing, huber_epsilon
 from adaline_xp.solvers.problem import Problem
 
 #: One float64 copy of so many takes 16 GiB.
@@ -64,6 +66,11 @@ def mean_swamps_spread(Y: Array) -> bool:
     with np.errstate(invalid="ignore"):
         spread = np.ptp(ends, axis=0)  # A single row has none to go by.
         return bool((np.abs(ends).min(axis=0) > 16 * np.where(spread > 0, spread, 256)).any())
+
+
+def require_at_least(least: float, Y: Array, why: str) -> None:
+    if (found := min(ends.min() for ends in chunks.summaries(_ranges, Y))) < least:
+        raise ValueError(f"{why} needs targets of at least {least:g}, but y has {found:g}.")
 
 
 def _half_square(Y: Array, weight: Array | None) -> float:
@@ -118,4 +125,6 @@ def make_problem(backend: str, data: Arrays, coding: Coding, dtype: np.dtype[Any
         shares = weights.class_totals(y, weight, max(2, coding.n_outputs)) / total_weight
         return coding.off + (1 - coding.off) * shares[coding.first_class :]
 
-    return Problem(rows, total_weight, null_cost, target_means)
+    some_rows = functools.cache(functools.partial(drawing.some_rows, rows))
+    epsilon = functools.cache(lambda: huber_epsilon.automatic(some_rows()))
+    return Problem(rows, total_weight, null_cost, target_means, some_rows, epsilon)

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Sequence
 
 from adaline_xp._types import Namespace
-from adaline_xp.kernels.tracing import Program, Symbol, trace
-from adaline_xp.rule.losses import Loss, LossFunction
+from adaline_xp.kernels.tracing import Parameter, Program, Symbol, trace
+from adaline_xp.rule.losses import Huber, Loss, LossFunction
 from adaline_xp.rule.update import Hyperparameters, UpdateTerms, descend
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _built_in(function: LossFunction) -> Program:
-    return trace(function, 2)
+    return trace(Huber(Parameter(function.epsilon)) if isinstance(function, Huber) else function, 2)
 
 
 def loss_program(loss: Loss) -> Program:

@@ -15,7 +15,13 @@ REDUCTIONS = ("sum", "max")
 _LOGICAL = ("less", "less_equal", "equal", "and", "or", "not")
 
 #: `(name, *positions of the operands)`, or `("input", number)`, or `("constant", value)`.
+#: A `Parameter` is `("constant", value, PARAMETER)`.
 Operation = tuple[Any, ...]
+PARAMETER = "parameter"
+
+
+class Parameter(float):
+    """A program's one number that differs from fit to fit, so that a compiler may leave it open."""
 
 
 class Program(NamedTuple):
@@ -33,6 +39,16 @@ class Program(NamedTuple):
     @property
     def couples_outputs(self) -> bool:
         return any(name in REDUCTIONS for name in self.names)
+
+    @property
+    def parameter(self) -> float:
+        return next((step[1] for step in self.operations if step[-1] == PARAMETER), 0.0)
+
+    def with_open_parameter(self) -> Program:
+        steps = (
+            s if s[-1] != PARAMETER else ("constant", None, PARAMETER) for s in self.operations
+        )
+        return self._replace(operations=tuple(steps))
 
     def with_row_sum(self, position: int, total: float) -> Program:
         """The same, given what each row of one of its inputs adds up to."""
@@ -133,7 +149,7 @@ class Tracer:
             return self.where(x, 1, 0) if x.logical else x
         if not isinstance(x, Real):
             raise TypeError(f"it uses a {type(x).__name__}; only z, y and numbers are supported")
-        return self.record("constant", float(x))
+        return self.record("constant", float(x), *[PARAMETER] * isinstance(x, Parameter))
 
     def apply(self, name: str, *operands: Any) -> Symbol:
         return self.record(name, *(self.real(x).position for x in operands))

@@ -5,6 +5,7 @@ A loss is a function `(xp, z, y) -> (delta, cost)` on `(rows, m)` arrays, elemen
 backend and in every fused kernel.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -50,6 +51,10 @@ def tanh(xp: Namespace, z: Array) -> Array:
 
 def relu(xp: Namespace, z: Array) -> Array:
     return xp.where(z <= 0, 0.0, z)
+
+
+def exp(xp: Namespace, z: Array) -> Array:
+    return xp.exp(z)
 
 
 def _row_sum(xp: Namespace, a: Array) -> Array:
@@ -130,6 +135,21 @@ def perceptron(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     return xp.where(margin <= 0, -y, 0.0), relu(xp, -margin)
 
 
+def squared_hinge(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
+    """Δ and cost of ½·max(0, 1 − y·z)²."""
+    short = relu(xp, 1 - y * z)
+    return -y * short, short * short * 0.5
+
+
+def poisson(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
+    """Δ and cost of half the deviance, eᶻ − y − y·(z − log y)."""
+    # Measured from log y, the rounding error of the score cancels with the terms.
+    base = xp.where(y > _LEAST_SHARE**2, y, 1.0)
+    excess = z - xp.log(base)
+    delta = base * xp.exp(excess) - y
+    return delta, delta - y * excess
+
+
 class OutputHessian(NamedTuple):
     """Each row's second derivative of its cost by z: diag(diagonal) − coupling·couplingᵀ."""
 
@@ -163,6 +183,29 @@ def _sigmoid_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
 def _softmax_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
     a, total = softmax(xp, z), xp.abs(_row_sum(xp, y))
     return OutputHessian(a * total, a * xp.sqrt(total))
+
+
+def _hinge_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(xp.where(y * z < 1, y * y, 0.0))
+
+
+def _poisson_hessian(xp: Namespace, z: Array, y: Array) -> OutputHessian:
+    return OutputHessian(xp.exp(z))
+
+
+@dataclass(frozen=True)
+class Huber:
+    """Δ and cost of ½(z − y)² for an error of up to `epsilon`, and of its tangents beyond."""
+
+    epsilon: float
+
+    def __call__(self, xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
+        error, most = z - y, self.epsilon
+        delta = xp.where(xp.abs(error) > most, xp.sign(error) * most, error)
+        return delta, delta * (error - delta * 0.5)
+
+    def hessian(self, xp: Namespace, z: Array, y: Array) -> OutputHessian:
+        return OutputHessian(xp.astype(xp.abs(z - y) <= self.epsilon, z.dtype))
 
 
 def _sigmoid_gauss_newton(xp: Namespace, z: Array, y: Array) -> OutputHessian:
@@ -203,10 +246,22 @@ class Loss(NamedTuple):
     least: float = 0.0
     #: Whether adding one number to all of a row's scores changes nothing.
     shift_invariant: bool = False
+    #: If the curvature depends on the targets, roughly within what distance of them it lies.
+    bend_width: float | None = None
+
+    @property
+    def fades(self) -> bool:
+        """Whether the curvature may fall towards zero, step after step, as a score runs off."""
+        return self.bounded or self.curvature is None
 
     @property
     def convex(self) -> bool:
         return self.built_in and not self.saturates
+
+
+def huber(epsilon: float) -> Loss:
+    function = Huber(epsilon)
+    return Loss(function, 1.0, hessian=function.hessian, bend_width=epsilon)
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,6 +307,10 @@ ACTIVATIONS: Mapping[str, Activation] = {
         {
             "squared": Loss(linear_squared, 1.0, hessian=_linear_hessian),
             "perceptron": Loss(perceptron, bounded=True),
+            "huber": huber(1.0),
+            "squared_hinge": Loss(
+                squared_hinge, 1.0, hessian=_hinge_hessian, dispersion=0.5, bend_width=1.0
+            ),
         },
         link=linear,
         off=-1.0,
@@ -277,6 +336,12 @@ ACTIVATIONS: Mapping[str, Activation] = {
         link=lambda xp, a: xp.maximum(xp.abs(a), _LEAST_SHARE),  # A unit at zero has no slope.
         threshold=0.5,
         starts_at_zero=False,
+    ),
+    "exp": Activation(
+        exp,
+        {"poisson": Loss(poisson, hessian=_poisson_hessian)},
+        link=_log_share,
+        threshold=math.log(0.5),
     ),
     "softmax": Activation(
         softmax,

@@ -5,13 +5,17 @@ from typing import NamedTuple
 from adaline_xp._types import Array, MaybeNone, Namespace
 from adaline_xp.rule.delta_rule import gradient_step
 
+#: As good as no strength, but it has a sign, and a step times it is still a normal float32.
+_LEAST_STRENGTH = 2.0**-80
+
 
 class Hyperparameters(NamedTuple):
     """What stays fixed during a fit. `None` switches a term off."""
 
     #: The step of each model and column, `(K, 1, 1 + n)`. It is 0 for a weight that stays put.
     rate: Array
-    #: Penalty strengths for a unit of sample weight, shaped like `rate`.
+    #: Penalty strengths for a unit of sample weight, shaped like `rate`. Where a weight must not
+    #: be negative, `l1` is: see `non_negative`.
     l2: Array | None = None
     l1: Array | None = None
     momentum: Array | None = None
@@ -42,24 +46,20 @@ def _penalised_gradient(w: Array, gradient: Array, l2: Array | None, batch_weigh
     return gradient if l2 is None else gradient + l2_slope(w, l2 * batch_weight)
 
 
-def penalty(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
-    """Each weight's part of the elastic net."""
-    return l2_slope(w, l2) * w / 2 + l1 * xp.abs(w)
-
-
 def penalty_slope(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
-    """Its derivative, taken as 0 at zero."""
+    """The derivative of the elastic net, taken as 0 at zero."""
     return l2_slope(w, l2) + l1 * xp.sign(w)
 
 
+def non_negative(xp: Namespace, l1: Array) -> Array:
+    """L1 strengths with their sign turned, which marks weights that have zero as a bound."""
+    return -xp.maximum(l1, _LEAST_STRENGTH)
+
+
 def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:
-    """What L1's proximal step, soft thresholding, takes off w."""
-    return xp.minimum(xp.maximum(w, -step * l1), step * l1)
-
-
-def l1_subgradient(xp: Namespace, w: Array, g: Array, l1: Array) -> Array:
-    """The shortest one, from the gradient g of all but L1. It is zero at the optimum."""
-    return g + xp.where(w == 0, l1_shrinkage(xp, -g, l1, 1.0), l1 * xp.sign(w))
+    """What the proximal step takes off w: soft thresholding, and all that lies below a bound."""
+    threshold = step * xp.abs(l1)
+    return xp.minimum(xp.where(l1 < 0, w, xp.maximum(w, -threshold)), threshold)
 
 
 def descend(
@@ -86,10 +86,13 @@ def descend(
     heavy_ball = hyper.momentum is not None and not nesterov
     w = w + velocity if heavy_ball else gradient_step(w, gradient, step)
     if hyper.l1 is not None:
-        shrinkage = l1_shrinkage(xp, w, hyper.l1 * batch_weight, step)
+        shrinkage = l1_shrinkage(xp, w, hyper.l1, step * batch_weight)
         w = w - shrinkage
         velocity = velocity if hyper.momentum is None else velocity - shrinkage
-    return w + hyper.momentum * velocity if nesterov else w, velocity
+    if nesterov:
+        w = w + hyper.momentum * velocity
+        w = w if hyper.l1 is None else w - l1_shrinkage(xp, w, hyper.l1, 0.0)  # To its bound.
+    return w, velocity
 
 
 def squared_gradient_norm(
@@ -98,7 +101,7 @@ def squared_gradient_norm(
     """That of each model's proximal gradient, in the metric of its step."""
     move = hyper.rate * _penalised_gradient(W, gradient, hyper.l2, batch_weight)
     if hyper.l1 is not None:
-        move = move + l1_shrinkage(xp, W - move, hyper.l1 * batch_weight, hyper.rate)
+        move = move + l1_shrinkage(xp, W - move, hyper.l1, hyper.rate * batch_weight)
     return xp.sum(move * (move / xp.where(hyper.rate > 0, hyper.rate, 1.0)), axis=(1, 2))
 
 

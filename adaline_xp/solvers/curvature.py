@@ -98,7 +98,7 @@ class Curvature:
     diagonal: Array | None = None
     #: Whether the sample holds every row.
     complete: bool = True
-    #: The rows' scores.
+    #: The rows' scores, from where the loss bends.
     z: Array | None = None
 
     @functools.cached_property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.data.dataset import Dataset
+from adaline_xp.data.device import Device
 from adaline_xp.errors import DivergenceError
 from adaline_xp.rule import statistics
 from adaline_xp.rule.losses import Loss
@@ -19,10 +19,36 @@ from adaline_xp.solvers.sgd import safe_step
 
 #: How far a cost may rise above both its first value and the cost of saying nothing.
 _GROWTH = 1e4
+_PROBES = 64
 
 
-def check_loss(loss: Loss, data: Dataset) -> None:
+def _check_slope(loss: Loss, algebra: Device, Y: Host) -> None:
+    """By central differences, at scores near zero and near the targets, along random directions."""
+    random, Y = np.random.default_rng(0), Y[:: max(1, len(Y) // _PROBES)]
+    Y = np.resize(Y, (2 * _PROBES, Y.shape[1]))
+    z, direction = random.normal(size=(2, *Y.shape))
+    z[_PROBES:] = Y[_PROBES:] + z[_PROBES:] * (Y.std(axis=0) + 0.1)
+    step = 1e-6 * (1 + np.abs(z)) * direction
+    (delta, _), (_, above), (_, below) = (
+        algebra.get_all(*loss.function(algebra.xp, algebra.put(at), algebra.put(Y)))
+        for at in (z, z + step, z - step)
+    )
+    claimed, found = np.sum(2 * step * delta, axis=1), np.sum(above - below, axis=1)
+    slack = np.sum(1e-3 * np.abs(step * delta) + 1e-13 * (1 + np.abs(above)), axis=1)
+    if not np.isfinite(found).any():
+        raise ValueError("The loss function gives NaN or infinity on these targets.")
+    if np.count_nonzero(wrong := np.abs(claimed - found) > slack) > _PROBES / 8:
+        ratio = np.median(claimed[wrong] / found[wrong])
+        raise ValueError(
+            f"The loss function's delta is not the slope of its cost by z: where they differ, it "
+            f'is typically {ratio:.3g} times that. eta="auto" needs the two to agree. Correct '
+            "them, or give eta as a number."
+        )
+
+
+def check_loss(settings: Settings, problem: Problem) -> None:
     """A user's loss that returns other shapes would broadcast, and train on nonsense."""
+    loss, data = settings.loss, problem.data
     if loss.built_in:
         return
     shape = (data.coding.n_outputs + 2, data.coding.n_outputs)
@@ -36,6 +62,8 @@ def check_loss(loss: Loss, data: Dataset) -> None:
         raise ValueError(
             f"loss must return (delta, cost), both shaped like z. For {shape} it gave {shapes}."
         )
+    if settings.eta is None:
+        _check_slope(loss, data.algebra, problem.some_rows().Y)
 
 
 def diverged_at(
@@ -87,7 +115,7 @@ def _decay_explodes(settings: Settings, problem: Problem) -> bool:
     batch_weight = (
         1 if settings.mean else problem.total_weight * settings.rows_per_batch(n_rows) / n_rows
     )
-    return settings.eta * batch_weight * settings.l2 > 2 * (1 + settings.momentum)
+    return settings.eta * batch_weight * settings.largest_l2 > 2 * (1 + settings.momentum)
 
 
 def divergence(epoch: int, settings: Settings, problem: Problem, explain: bool) -> DivergenceError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ from adaline_xp.rule import sampling
 from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.losses import HessianFunction
 from adaline_xp.solvers.coordinates import Coordinates
+from adaline_xp.solvers.cost import MOST_ELEMENTS
+
+_LEAST_ROWS, _ROWS_PER_FEATURE = 4096, 4
 
 
 class Importance(NamedTuple):
@@ -98,6 +101,32 @@ def _draw_to_host(
     return Block(*map(to_host, _draw(importance, share, algorithm, units, part)))  # type: ignore[arg-type]
 
 
+def _stacked(parts: Sequence[Block]) -> Block:
+    X, *rest = zip(*parts, strict=True)
+    stacked = scipy.sparse.vstack(X, "csr") if is_sparse(X[0]) else np.concatenate(X)
+    return Block(stacked, *map(np.concatenate, rest))
+
+
+def _evenly(share: float, part: InMemory) -> Block:
+    n_rows, weight = part.shape.n_rows, part.arrays.weight
+    counts = np.ones(n_rows, bool) if weight is None else to_host(weight) > 0
+    chance = min(1.0, math.ceil(share * n_rows) / max(int(counts.sum()), 1))
+    at = np.flatnonzero(counts)
+    at = at[sampling.is_drawn(np, np.full(len(at), chance))]
+    X, Y, weight = part.take(part.algebra.put(at))
+    weight = np.ones(len(at)) if weight is None else to_host(weight)
+    return Block(to_host(X).astype(float), to_host(Y).astype(float), weight.astype(float) / chance)
+
+
+def some_rows(data: Dataset) -> Block:
+    """A few for each feature, with equal chances if they have weight. In float64, on the host."""
+    shape = data.shape
+    fitting = MOST_ELEMENTS // 4 // (shape.n_outputs + shape.n_stored // shape.n_rows)
+    n_rows = max(_LEAST_ROWS, min(_ROWS_PER_FEATURE * shape.n_features, fitting))
+    with data.active():
+        return _stacked(data.map_parts(functools.partial(_evenly, n_rows / shape.n_rows)))
+
+
 class RowSampler:
     """`units` should standardise the features, so that a rare one is met as often as any other."""
 
@@ -113,11 +142,5 @@ class RowSampler:
             if importance and self.norms is None:
                 self.norms = set_up.row_norms(data, *self.units, algorithm)
             return _draw(importance, share, algorithm, self.units, data, self.norms)
-        X, *rest = zip(
-            *data.map_parts(
-                functools.partial(_draw_to_host, importance, share, algorithm, self.units)
-            ),
-            strict=True,
-        )
-        stacked = scipy.sparse.vstack(X, "csr") if is_sparse(X[0]) else np.concatenate(X)
-        return Block(stacked, *map(np.concatenate, rest))
+        draw = functools.partial(_draw_to_host, importance, share, algorithm, self.units)
+        return _stacked(data.map_parts(draw))

@@ -15,6 +15,8 @@ _PEAKED = 4
 #: A cell is wild if its log lies so many standard deviations above those of its column, and it
 #: makes the size so many times that of the other cells.
 _WILD_DEVIATIONS, _WILD_RATIO = 3, 10
+#: The evidence needs a prior for every weight, so one that is to be free gets this factor.
+_LEAST_FACTOR = 1e-6
 
 
 class Sizes(NamedTuple):
@@ -25,7 +27,11 @@ class Sizes(NamedTuple):
 
 
 def measure(
-    second: Host, absolute: Host, scale: Host, entries: Callable[[Host], Entries] | None
+    second: Host,
+    absolute: Host,
+    scale: Host,
+    entries: Callable[[Host], Entries] | None,
+    factors: Host | float,
 ) -> Sizes:
     """From each centred column's E x² and E|x|.
 
@@ -46,4 +52,5 @@ def measure(
         wild = (tame > 0) & (sizes[peaked] > _WILD_RATIO * tame)
         sizes[peaked[wild]] = tame[wild]
     moves = scale[1:] > 0
+    sizes[1:] *= np.sqrt(np.maximum(factors, _LEAST_FACTOR))
     return Sizes(sizes, float(np.sum(absolute[moves] ** 2 / second[moves])))

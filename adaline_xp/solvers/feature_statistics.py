@@ -47,6 +47,9 @@ class Columns(NamedTuple):
     median: Host | None = None
     spread: Host | None = None
 
+    def second_moment(self, centred: bool) -> Host:
+        return self.variance if centred else self.variance + self.mean**2
+
 
 def describe(data: Dataset, algorithm: str) -> Columns:
     count = np.zeros(())

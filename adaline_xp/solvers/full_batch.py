@@ -10,7 +10,7 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import penalties, stopping, strength
+from adaline_xp.solvers import penalties, stopping
 from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
 from adaline_xp.solvers.least_squares import LeastSquares
@@ -34,7 +34,7 @@ class FullBatch:
     ) -> None:
         self.prepared, self.runs, self.start, self.path = prepared, [run], start, path
         self.objective = prepared.objective(run)
-        exact = prepared.plan.table != "data" or not (run.l1 or run.chooses_strength)
+        exact = prepared.plan.table != "data" or not (run.kinked or run.chooses_strength)
         self.tol = stopping.default_tol(run, exact) if run.default_tol else run.tol
         self._curvature = 1.0
         self.strength: StrengthSearch | None = None
@@ -42,8 +42,8 @@ class FullBatch:
     def init(self) -> Search:
         prepared, objective, path, (run,) = self.prepared, self.objective, self.path, self.runs
         if run.chooses_strength:
-            null = strength.cost_of_shares(run, prepared.target_means, prepared.null_cost)
-            self.strength = StrengthSearch(objective, prepared.sizes, prepared.n_observations, null)
+            count, null = prepared.n_observations, prepared.null.cost
+            self.strength = StrengthSearch(objective, prepared.sizes, count, null)
             if self.start.coef is not None:
                 self.strength.resume(0.0, objective.algebra.put(prepared.first_theta(run, Start())))
         point = path and path.first_point(run.alpha, objective)

@@ -60,7 +60,7 @@ def _merits(xp: Namespace, z: Array, Y: Array, activation: Activation, targets: 
     return xp.min(right, axis=1, keepdims=True) * right
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _with_merits(loss: LossFunction, activation: Activation, targets: Targets) -> Loss:
     """A loss whose Δ is the merits, so that a kernel gives their sums as the biases' gradient."""
 
@@ -132,7 +132,9 @@ class HeldOut:
         data, m = self.data, self.data.shape.n_outputs
         weighs_classes = (self._class_weight != 1).any()
         compiles = data.shape.platform in ("cpu", "cuda")
-        if not compiles or weighs_classes or not settings.loss.built_in:
+        # With the merits, each Huber loss would be a function of its own to compile.
+        lasting = settings.loss.built_in and settings.epsilon is None
+        if not compiles or weighs_classes or not lasting:
             return None
         targets = "multilabel" if self.targets == "classes" and m == 1 else self.targets
         loss = _with_merits(self._loss, self._activation, targets)

@@ -17,7 +17,7 @@ from adaline_xp.solvers.strength import StrengthSearch
 from adaline_xp.solvers.survey import Survey
 
 #: Newton's steps take fewer iterations than this to saturate any outlier.
-_PATIENCE = 40
+_PATIENCE, _MOST_ITERATIONS = 40, 100
 #: After an exact Newton step, a few more passes are cheaper than another curvature.
 _NEWTON_FLATNESS, _FLATNESS = 0.2, 0.9
 #: A step that is cut to under this share of its length refutes its curvature. One that is not
@@ -66,6 +66,11 @@ class Minimiser:
         measured: Measured | None = None,
         rough: bool = False,
     ) -> None:
+        if strength and strength.bounds:  # The strength is that of the model without them.
+            bounds, strength.bounds = strength.bounds, None
+            free = Minimiser(objective, point, tol, strength, iteration, measured, rough).finish()
+            objective.penalty = bounds._replace(ridge=objective.penalty.ridge, coercive=True)
+            point, strength = objective.at(free.theta), None
         self.objective, self.point, self.tol, self.rough = objective, point, tol, rough
         self.survey, self.strength = Survey(objective), strength
         self.method: Method = (
@@ -82,7 +87,8 @@ class Minimiser:
 
     def _allowed(self) -> float:
         objective, point = self.objective, self.point
-        return max(self.tol * stopping.scale(objective, point), objective.noise(point))
+        scale = stopping.scale(objective, point)
+        return max(self.tol, objective.noise(point) / max(abs(point.value), scale)) * scale
 
     def _is_stagnant(self) -> bool:
         least = max(self._allowed() / stopping.SAFETY_FACTOR, self.objective.noise(self.point))
@@ -178,3 +184,11 @@ class Minimiser:
                 self.point = trial.result
                 return
             self._stuck = not hopeful or attempt >= _PATIENCE
+
+    def finish(self) -> Point:
+        """For a minimum that is only a part of some fit."""
+        for _ in range(_MOST_ITERATIONS):
+            self.iterate()
+            if self.done:
+                break
+        return self.point

@@ -13,7 +13,6 @@ from typing import NamedTuple, Protocol
 from adaline_xp._types import Array, Namespace
 from adaline_xp.data.device import HOST, Device
 from adaline_xp.rule.losses import Loss
-from adaline_xp.rule.update import l2_slope
 from adaline_xp.solvers import curvature
 from adaline_xp.solvers.cost import Size
 from adaline_xp.solvers.curvature import Curvature
@@ -79,6 +78,7 @@ class Objective:
     def at(self, theta: Array, direction: Array | None = None) -> Point:
         """One pass over X."""
         self.n_passes += 1
+        theta = theta if self.penalty.floor is None else self.xp.maximum(theta, self.penalty.floor)
         cost, gradient = self.terms[0].value_and_grad(theta)
         for term in self.terms[1:]:
             more = term.value_and_grad(theta)
@@ -97,7 +97,7 @@ class Objective:
 
     def adopted(self, point: Point, penalty: Penalty) -> Point:
         """A point that was taken under another penalty, with no pass over X."""
-        G = point.gradient - l2_slope(point.theta, penalty.ridge)
+        G = penalty.loss_gradient(point.theta, point.gradient)
         return self._penalised(point.theta, point.cost, G, None)
 
     def curvature(self, theta: Array, n_rows: int) -> Curvature:
@@ -107,4 +107,5 @@ class Objective:
     def noise(self, point: Point) -> float:
         """The rounding error of the value."""
         scale = max(abs(point.value), self.null_cost)
-        return 4 * self.eps * math.sqrt(abs(point.value) * scale) + self.eps**2 * scale
+        size = abs(point.value) if self.loss.least == 0 else scale  # Other costs may cancel.
+        return 4 * self.eps * math.sqrt(size * scale) + self.eps**2 * scale

@@ -31,6 +31,12 @@ class Penalty(NamedTuple):
     kink: Kink | None = None
     #: Whether it grows along every slope. Only then is its conjugate finite near zero.
     coercive: bool = True
+    #: The least value of each weight, if some are bounded. The kink is a wall there.
+    floor: Array | None = None
+
+    def loss_gradient(self, theta: Array, gradient: Array) -> Array:
+        """A `Point`'s gradient without this penalty's part."""
+        return gradient - l2_slope(theta, self.ridge)
 
     def kink_value(self, theta: Array) -> Array:
         assert self.kink is not None
@@ -67,7 +73,7 @@ class Penalty(NamedTuple):
             return xp.asarray(math.inf, device=theta.device)
         if self.kink is None:
             return inner(xp, gradient[1:, :], gradient[1:, :] / ridge) / 2
-        G = (gradient - l2_slope(theta, self.ridge))[1:, :]
+        G = self.loss_gradient(theta, gradient)[1:, :]
         slopes = Penalty(xp, ridge, Kink(*(side[1:, :] for side in self.kink)))
         value, along = slopes.value_and_grad(theta[1:, :])[0], inner(xp, G, theta[1:, :])
         beyond = slopes.beyond_kink(G)
@@ -93,10 +99,17 @@ def named(
 
     The last two are added to its ridge. That of `rounding` is too weak to bound a gap.
     """
-    slopes = scale * (np.arange(len(scale)) > 0)
-    l2, l1 = settings.l2 * slopes * slopes + added, np.minimum(settings.l1 * slopes, STRONGEST)
+    slopes, factors = scale.copy(), np.zeros(len(scale))
+    slopes[0], factors[1:] = 0, settings.factors
+    l2 = settings.l2 * factors * slopes * slopes + added
+    l1 = np.minimum(settings.l1 * factors * slopes, STRONGEST)
     # A weight that is held at zero may have any ridge.
     ridge = np.where(scale > 0, np.minimum(l2 + rounding, STRONGEST), 1.0)
-    kink = Kink(*[algebra.put(l1[:, None])] * 2) if settings.l1 else None
-    coercive = bool(((l2 + l1 > 0) | (scale == 0))[1:].all())
-    return Penalty(algebra.xp, algebra.put(ridge[:, None]), kink, coercive)
+    coercive, kink, floor = bool(((l2 + l1 > 0) | (scale == 0))[1:].all()), None, None
+    if settings.positive:
+        walls = np.where(slopes > 0, STRONGEST, 0.0)
+        kink = Kink(algebra.put(l1[:, None]), algebra.put(walls[:, None]))
+        floor = algebra.put(np.where(slopes > 0, 0.0, -np.inf)[:, None])
+    elif settings.l1:
+        kink = Kink(*[algebra.put(l1[:, None])] * 2)
+    return Penalty(algebra.xp, algebra.put(ridge[:, None]), kink, coercive, floor)

@@ -14,7 +14,6 @@ from adaline_xp.dispatch.choose import Plan
 from adaline_xp.dispatch.loading import for_kernels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import statistics
-from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import coordinates, factor, feature_sizes, feature_statistics, penalties
 from adaline_xp.solvers.coordinates import Coordinates
@@ -22,6 +21,7 @@ from adaline_xp.solvers.cost import Size
 from adaline_xp.solvers.curvature import Entries
 from adaline_xp.solvers.drawing import RowSampler
 from adaline_xp.solvers.least_squares import NormalEquations
+from adaline_xp.solvers.null_model import null_model
 from adaline_xp.solvers.objective import Objective
 from adaline_xp.solvers.penalties import Penalty
 from adaline_xp.solvers.problem import Problem, count_observations
@@ -84,10 +84,11 @@ class Prepared:
             ),
         )
         self.target_means = problem.target_means()
-        self.null_cost = problem.null_cost / problem.total_weight
-        if settings.loss is LEAST_SQUARES and settings.fit_intercept:
-            spread = self.null_cost - float(self.target_means @ self.target_means) / 2
-            self.null_cost = max(spread, 1e-16 * self.null_cost)
+        squares = problem.null_cost / problem.total_weight
+        spread = squares - float(self.target_means @ self.target_means) / 2
+        spread = max(spread, 1e-16 * squares) if settings.fit_intercept else squares
+        self.null = null_model(settings, self.target_means, spread, problem.some_rows)
+        self.null_cost = self.null.cost if settings.loss.dispersion is None else squares
 
     @functools.cached_property
     def term(self) -> Table | KernelRows:
@@ -120,17 +121,15 @@ class Prepared:
     @functools.cached_property
     def sizes(self) -> feature_sizes.Sizes:
         """Those of the default penalty."""
-        second = self.columns.variance + (
-            0 if self.settings.fit_intercept else self.columns.mean**2
-        )
+        settings = self.settings
+        second = self.columns.second_moment(settings.fit_intercept)
 
         def entries(columns: Host) -> Entries:
             return self.term.some_rows().sample.entries(self.data.algebra.put(columns))
 
-        absolute, saturates = self.absolute_deviations, self.settings.loss.bounded
-        return feature_sizes.measure(
-            second, absolute, self.coordinates.scale, entries if saturates else None
-        )
+        absolute, cells = self.absolute_deviations, entries if settings.loss.bounded else None
+        scale = self.coordinates.scale
+        return feature_sizes.measure(second, absolute, scale, cells, settings.factors)
 
     @functools.cached_property
     def n_observations(self) -> float:
@@ -162,12 +161,12 @@ class Prepared:
 
     def first_theta(self, run: Settings, start: Start) -> Host:
         W = np.zeros((self.size.width, self.size.n_outputs)).T
-        W[:, 0] = run.activation.link(np, self.target_means)
+        W[:, 0] = self.null.bias
         theta = self.coordinates.theta(given_weights(W, start, self.coordinates.centre))
         if not (run.activation.starts_at_zero or theta.any()):
             theta = np.random.default_rng(0).normal(0, 0.01, theta.shape)
             theta[self.coordinates.scale == 0] = 0
         if run.loss.shift_invariant:
-            level = theta[: 1 if run.l1 or start.coef is None else None]
+            level = theta[: 1 if run.kinked or start.coef is None else None]
             level -= level.mean(axis=1, keepdims=True)
         return theta

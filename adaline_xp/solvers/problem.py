@@ -13,6 +13,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Dataset
 from adaline_xp.data.libraries import to_host
 from adaline_xp.kernels.protocol import Job
+from adaline_xp.rule.gradient import Block
 from adaline_xp.rule.update import UpdateTerms
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.factor import Factor
@@ -44,6 +45,9 @@ class Problem(NamedTuple):
     #: ΣsY²/2, the cost of saying nothing, which sets the scale of divergence and of rounding.
     null_cost: float
     target_means: Callable[[], Host]
+    #: Each is found once: `drawing.some_rows`, and Huber's `epsilon="auto"`.
+    some_rows: Callable[[], Block]
+    automatic_epsilon: Callable[[], float]
     #: Gives the factor of the rows, if there is a quicker way to it than a pass over them.
     factor: Callable[[], Factor] | None = None
 
@@ -60,7 +64,7 @@ class Problem(NamedTuple):
         if run.eta is None or run.schedule:
             return math.inf
         mean_weight = self.total_weight / self.data.shape.n_rows
-        return run.eta * run.l2 * self.heaviest_batch(1) / (mean_weight if run.mean else 1)
+        return run.eta * run.largest_l2 * self.heaviest_batch(1) / (mean_weight if run.mean else 1)
 
     def job(self, runs: Sequence[Settings], online: bool) -> Job:
         first, n_rows = runs[0], self.data.shape.n_rows
@@ -74,12 +78,13 @@ class Problem(NamedTuple):
             algorithm=first.algorithm,
             update=UpdateTerms(
                 l2=any(run.l2 for run in runs),
-                l1=any(run.l1 for run in runs),
+                l1=any(run.kinked for run in runs),
                 momentum=first.momentum > 0,
                 nesterov=first.nesterov and first.momentum > 0,
             ),
             automatic=first.eta is None,
             chooses_strength=first.chooses_strength,
+            penalty_varies=first.penalty_factor is not None,
             online=online,
             watched=watched,
             shuffled=in_batches and first.shuffle,

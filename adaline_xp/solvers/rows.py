@@ -93,6 +93,7 @@ class Table:
             live = live if coupling is None else xp.any(live, axis=1, keepdims=True)
             weight = xp.where(live, weight, 0.0)
         coupling = None if coupling is None else coupling * xp.sqrt(weight)
+        z = z if self.loss.bend_width is None else (z - Y) / self.loss.bend_width
         return Curvature(sample, OutputHessian(diagonal * weight, coupling), z=z)
 
     def attend_to(self, direction: Array) -> None:
@@ -139,7 +140,8 @@ class KernelRows:
         assert self.loss.hessian is not None
         share, importance = n_rows / self.kernel.data.shape.n_rows, None
         if share < 1:
-            W = None if theta is None or self.loss is LEAST_SQUARES else self._of_raw_rows(theta)
+            by_scores = self.loss is not LEAST_SQUARES and self.loss.bend_width is None
+            W = self._of_raw_rows(theta) if theta is not None and by_scores else None
             importance = Importance(
                 W if W is not None and W[:, 1:].any() else None,
                 self.loss.hessian,
@@ -156,7 +158,7 @@ class KernelRows:
         table.eps = float(np.finfo(self.kernel.data.dtype).eps)
         if n_rows >= self.kernel.data.shape.n_rows:
             self._kept = table, math.inf
-        elif self.loss is LEAST_SQUARES:
+        elif self.loss is LEAST_SQUARES or self.loss.bend_width is not None:
             self._kept = table, n_rows
         return table
 

@@ -37,8 +37,12 @@ class Gap(NamedTuple):
 
 
 def scale(objective: Objective, point: Point) -> float:
-    floor = 0.0 if objective.penalty.coercive else _LEAST_SCALE * objective.null_cost
-    return max(abs(point.value), floor, TINY**2)
+    """That of which a gap is a share: the objective, unless most of it is beyond any model."""
+    loss, size = objective.loss, abs(point.value)
+    if loss.bend_width is not None and loss.dispersion is None:
+        size = min(size, objective.null_cost)
+    tends_to_zero = not objective.penalty.coercive or loss.least < 0
+    return max(size, tends_to_zero * _LEAST_SCALE * objective.null_cost, TINY**2)
 
 
 def bound(objective: Objective, point: Point, step: Step, curvature: Curvature) -> float:
@@ -59,7 +63,7 @@ def model_holds(objective: Objective, step: Step, curvature: Curvature) -> bool:
 
     Rows on their way to saturation have scores that move by about 1 in every step.
     """
-    if not objective.loss.bounded:
+    if not objective.loss.fades:
         return True
     xp, moves = objective.xp, curvature.sample.scores(step.direction)
     if curvature.outputs.coupling is not None:
@@ -74,7 +78,7 @@ def hidden_gain(objective: Objective, point: Point, curvature: Curvature) -> flo
     While a far-out row has curvature, it dwarfs that of the others, and the quadratic model
     predicts next to no gain in its column. Once its output has saturated, much may be left to gain.
     """
-    if not objective.loss.bounded:
+    if not objective.loss.fades:
         return 0.0
     n_rows, d = curvature.sample.A.shape
     stride = 1 if curvature.sample.sparse else max(1, n_rows // max(64, _MOST_ENTRIES // d))

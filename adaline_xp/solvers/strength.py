@@ -13,7 +13,6 @@ import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import to_host
-from adaline_xp.settings import Settings
 from adaline_xp.solvers import penalties, preconditioners
 from adaline_xp.solvers.cost import work
 from adaline_xp.solvers.feature_sizes import Sizes
@@ -40,17 +39,6 @@ _REACH = 10
 _SPECTRUM_FLOPS = work(calls=1e5)
 
 
-def cost_of_shares(settings: Settings, target_means: Host, null_cost: float) -> float:
-    """The mean cost of a model with no slopes. That of least squares is its `null_cost`."""
-    activation, loss = settings.activation, settings.loss
-    if loss.dispersion is None:
-        return null_cost
-    z = activation.link(np, target_means)[None, :]
-    share = (target_means - activation.off) / (1 - activation.off)
-    on, off = (loss.function(np, z, np.full_like(z, y))[1][0] for y in (1, activation.off))
-    return float(share @ on + (1 - share) @ off)
-
-
 class StrengthSearch:
     """The penalty is ½·`strength`·Σ(sizeⱼ·θⱼ)².
 
@@ -65,6 +53,8 @@ class StrengthSearch:
         cost_of_shares: float,
     ) -> None:
         self.objective, self.sizes, self._others = objective, sizes, objective.penalty.ridge
+        #: The penalty as it was given, if it bounds the weights. The search leaves that out.
+        self.bounds = objective.penalty if objective.penalty.kink else None
         self.n_observations, self.cost_of_shares = n_observations, cost_of_shares
         #: The strength under which a score has a prior variance of 1.
         self._unit = (objective.loss.dispersion or 1.0) * max(sizes.length, 1.0) / n_observations
@@ -100,7 +90,8 @@ class StrengthSearch:
         if (known := self.objective.loss.dispersion) is not None:
             return known
         N, m = self.n_observations, self.objective.size.n_outputs
-        return 2 * max(cost, 0.0) * N / max(m * (N - 1) - determined, 1.0)
+        found = 2 * max(cost, 0.0) * N / max(m * (N - 1) - determined, 1.0)
+        return min(found, (self.objective.loss.bend_width or math.inf) ** 2)  # For outliers' sake.
 
     def _updated(
         self, strength: float, determined: float, twice_penalty: float, cost: float
@@ -162,7 +153,7 @@ class StrengthSearch:
         assert isinstance(form, Kronecker) and form.basis is not None
         if not form.basis.spans_rows or form.diagonal is not None:
             return None
-        G = point.gradient - objective.penalty.ridge * point.theta
+        G = objective.penalty.loss_gradient(point.theta, point.gradient)
         h, weights, gradient = objective.algebra.get_all(
             form.spectrum, *form.along_directions(point.theta, G)
         )

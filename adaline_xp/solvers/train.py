@@ -53,7 +53,7 @@ def _along_path(
         return drive(FullBatch(prepared, runs[at], starts[at], path), prepared.problem, False)[0]
 
     # Only where the optimum is unique may the start differ from that of a fit by itself.
-    unique = runs[0].alpha > 0 and not runs[0].loss.saturates
+    unique = runs[0].alpha > 0 and runs[0].loss.convex
     shares = unique and prepared.plan.solver != "least squares"
     path, outcomes = Path(lender) if shares else None, {}
     for at in sorted(range(len(runs)), key=lambda at: -runs[at].alpha):
@@ -92,7 +92,7 @@ def train(
     n_columns = shape.n_features + shape.n_outputs * (len(runs) if stacked else 1)
     compiled = not stacked and plan.kernel == "numba gradient"
     with data.active(), serial_blas(shape.n_rows, n_columns, compiled):
-        diagnosis.check_loss(job.loss, data)
+        diagnosis.check_loss(runs[0], problem)
         if stacked:
             solver = first_order_solver(problem, plan, job, runs, starts)
             return drive(solver, problem, online, monitor, progress)

@@ -89,6 +89,9 @@ def check(grid: Grid, estimator: Adaline, most_rows: int, n_features: int, folds
         for value in grid.get(key, ()):
             if checks.count(key, value) > most:
                 raise ValueError(f"{key}={value} is more than the {most} {what}.")
+    for factors in grid.get("penalty_factor", [estimator.penalty_factor]):
+        if factors is not None:
+            settings.penalty_factors(factors, n_features)
     for backend in grid.get("backend", [estimator.backend]):
         if checks.choice("backend", backend, ("auto", *BACKENDS)) != "auto":
             load(backend).devices()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaline_xp.settings import penalty_factors
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.grid import Point
 
@@ -44,6 +45,8 @@ def _described(name: str, value: Any) -> Any:
             return digest(fingerprint(name, value))
         except Exception:  # It may be defined only for the updates or the outputs of its own fit.
             return FUNCTION
+    if name == "penalty_factor" and value is not None:
+        return digest([_described("", factor) for factor in penalty_factors(value)])
     if isinstance(value, Mapping):
         return sorted([str(key), _described(name, item)] for key, item in value.items())
     if isinstance(value, Real) and not isinstance(value, bool):

@@ -20,7 +20,7 @@ from adaline_xp.estimators.base import Adaline
 from adaline_xp.estimators.validation import Validation
 from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
-from adaline_xp.settings import Settings
+from adaline_xp.settings import Settings, penalty_factors
 from adaline_xp.solvers import feature_statistics
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
@@ -83,13 +83,21 @@ def _default_scores(model: Adaline, tables: list[HeldOut], scoring: Scoring) -> 
 
 
 class Stacks:
-    """One set of rows and targets on one backend. `model` is that of any of its runs."""
+    """One set of rows and targets on one backend. `model` is that of any of its runs.
+
+    `columns` are those of X that the rows have, if not all.
+    """
 
     def __init__(
-        self, model: Adaline, rows: Table, held_out: Table | None, transfer_seconds: float
+        self,
+        model: Adaline,
+        rows: Table,
+        held_out: Table | None,
+        columns: Host | None,
+        transfer_seconds: float,
     ) -> None:
         start, self.template = time.perf_counter(), copy.copy(model)
-        self.rows, self.held_out = rows, held_out
+        self.rows, self.held_out, self.columns = rows, held_out, columns
         self.tables = [rows, held_out] if held_out else [rows]
         self.problem = access.problem(self.template, *rows.as_weights())
         self.data = self.problem.data
@@ -120,6 +128,8 @@ class Stacks:
         """The run's model, with what the template learnt about y, and its step."""
         model, own = copy.copy(self.template), run.point.model
         model.__dict__ |= vars(own) | {"random_state": copy.deepcopy(run.random_state)}
+        if self.columns is not None and model.penalty_factor is not None:
+            model.penalty_factor = penalty_factors(model.penalty_factor)[self.columns]
         if "eta_rel" in run.point.values:
             settings, total = access.settings(model, self.problem), self.problem.total_weight
             limit = safe_step.step_limit(self.data, settings, total, self._eigenvalue(settings))
@@ -141,9 +151,9 @@ class Stacks:
         outcomes = train(
             self.problem, own, starts, monitor=monitor, lender=lender, progress=progress
         )
-        for model, outcome in zip(models, outcomes, strict=True):
+        for model, settings, outcome in zip(models, own, outcomes, strict=True):
             if not outcome.error:
-                access.adopt(model, outcome, self.problem, outcome.costs)
+                access.adopt(model, outcome, self.problem, settings, outcome.costs)
         return list(map(Fitted, stack, models, own, outcomes))
 
     def _tables(self, first: Fitted, scoring: Scoring) -> list[Table]:

@@ -78,12 +78,16 @@ class Trainer:
             rows = whole.among(at).gathered(columns)
             held_out = whole.among(run.split.test) if run.split else held_out
             held_out = held_out and held_out.gathered(columns)
-            return Stacks(run.point.model, rows, held_out, seconds + time.perf_counter() - start)
+            return Stacks(
+                run.point.model, rows, held_out, columns, seconds + time.perf_counter() - start
+            )
         rows = whole = whole.gathered(columns)
         held_out = held_out and held_out.gathered(columns)
         if run.split:
             rows, held_out = whole.among(run.split.train), whole.among(run.split.test)
-        stacks = Stacks(run.point.model, rows, held_out, seconds + time.perf_counter() - start)
+        stacks = Stacks(
+            run.point.model, rows, held_out, columns, seconds + time.perf_counter() - start
+        )
         self._share_factors(stacks, run, whole)
         return stacks
 
@@ -92,7 +96,12 @@ class Trainer:
         model, method = run.point.model, None
         if run.split:
             method = stacking_key(run.point.settings(), self.design.n_rows), bool(model.batch_size)
-        return run.draw, model.activation, repr(getattr(model, "class_weight", None)), method
+        return (
+            run.draw,
+            run.point.settings().activation_name,
+            repr(getattr(model, "class_weight", None)),
+            method,
+        )
 
     def _sharing_rows(self, runs: Sequence[Run]) -> Iterator[list[list[Run]]]:
         """Each family, fold by fold."""
@@ -130,5 +139,6 @@ class Trainer:
             coef = np.zeros((*model.coef_.shape[:-1], self.design.n_features), model.coef_.dtype)
             coef[..., columns] = model.coef_
             model.coef_, model.n_features_in_ = coef, self.design.n_features
+            model.penalty_factor = run.point.model.penalty_factor
             access.forget_velocity(model)
         return model

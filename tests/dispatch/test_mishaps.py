@@ -26,10 +26,10 @@ def cache_hits(tmp_path, monkeypatch):
     from adaline_xp.kernels.numba import compiler
 
     def run():
-        loop, cells = compiler.compiled.__wrapped__(increment, (), None, True), np.zeros(1)
+        loop, cells = compiler._dispatcher.__wrapped__(increment, (), None, True), np.zeros(1)
         loop(cells)
         assert cells[0] == 1
-        return bool(loop.func.stats.cache_hits)
+        return bool(loop.stats.cache_hits)
 
     monkeypatch.setattr(compiler.config, "CACHE_DIR", str(tmp_path))
     return run
@@ -75,14 +75,14 @@ def no_numba(monkeypatch):
 def no_jit(monkeypatch):
     from adaline_xp.kernels.numba import compiler
 
-    monkeypatch.setattr("adaline_xp.kernels.numba.launch.compiled", compiler.compiled.__wrapped__)
+    monkeypatch.setattr(compiler, "_dispatcher", compiler._dispatcher.__wrapped__)
     monkeypatch.setattr(compiler.config, "DISABLE_JIT", 1)
 
 
 def failing_compiler(monkeypatch):
     from adaline_xp.kernels.numba import compiler
 
-    monkeypatch.setattr("adaline_xp.kernels.numba.launch.compiled", compiler.compiled.__wrapped__)
+    monkeypatch.setattr(compiler, "_dispatcher", compiler._dispatcher.__wrapped__)
     monkeypatch.setattr("numba.core.dispatcher.Dispatcher.compile", lambda *_: 1 / 0)
 
 

@@ -109,7 +109,9 @@ def test_bad_labels(labels, message):
     ("name", "value"),
     [
         ("activation", "gelu"),
-        ("loss", "perceptron"),
+        ("loss", "hinge"),
+        ("epsilon", 0),
+        ("positive", "yes"),
         ("backend", "torch"),
         ("eta", 0),
         ("eta", np.nan),

@@ -114,8 +114,8 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
 
 
 def test_a_newer_file_is_refused(tmp_path):
-    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 4}))
-    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
+    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "adaline_xp", "version": 5}))
+    with pytest.raises(ValueError, match=r"version 5.*Upgrade"):
         adaline_xp.load(tmp_path / "new.npz")
 
 

@@ -45,13 +45,13 @@ def test_a_loss_keeps_its_contract(name, seed):
     z, move = random.normal(0, 2, (2, 20, 3))
     Y = np.where(np.eye(3)[random.integers(3, size=20)], 1.0, activation.off)
     (delta, cost), (after, moved) = (loss.function(np, z + t * move, Y) for t in (0, 1e-7))
-    assert_allclose((moved - cost).sum(1) / 1e-7, np.vecdot(delta, move), atol=1e-5)
+    assert_allclose((moved - cost).sum(1) / 1e-7, np.vecdot(delta, move), atol=1e-5, rtol=1e-5)
     assert cost.sum(1).min() >= loss.least
     H = dense(loss.hessian(np, z, Y))
     assert np.linalg.eigvalsh(H).min() > -1e-15
     if loss.convex:
-        assert_allclose((after - delta) / 1e-7, np.matvec(H, move), atol=1e-5)
-        assert np.linalg.eigvalsh(H).max() <= loss.curvature
+        assert_allclose((after - delta) / 1e-7, np.matvec(H, move), atol=1e-5, rtol=1e-5)
+        assert np.linalg.eigvalsh(H).max() <= (loss.curvature or np.inf)
     shifted = loss.function(np, z + 1, Y)[1]
     assert np.allclose(shifted, cost) == loss.shift_invariant
 

@@ -7,7 +7,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from numba import config, njit
@@ -30,11 +30,33 @@ def _digest(value: object) -> str:
 _SOURCES = _digest([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
 
 
-@functools.lru_cache(maxsize=256)
+class _Argument:
+    """Numba takes the program as its type, and the program's parameter as its value."""
+
+    def __init__(self, program: Program) -> None:
+        self.parameter, shape = program.parameter, program.with_open_parameter()
+        self._numba_type_ = ProgramType(shape, f"program_{_digest(shape)}")
+
+    def __float__(self) -> float:
+        return self.parameter
+
+
+_argument = functools.lru_cache(maxsize=256)(_Argument)
+
+
 def compiled(
     loop: Callable[..., Any], programs: tuple[Program, ...], kinds: Hashable, on_disk: bool
 ) -> Callable[..., Any]:
     """`loop` with its leading arguments bound to `programs`. `kinds` tells argument types apart."""
+    arguments = list(map(_argument, programs))
+    names = tuple(argument._numba_type_.name for argument in arguments)
+    return functools.partial(_dispatcher(loop, names, kinds, on_disk), *arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _dispatcher(
+    loop: Callable[..., Any], programs: tuple[str, ...], kinds: Hashable, on_disk: bool
+) -> Any:
     if config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set.")
     copy = FunctionType(loop.__code__, loop.__globals__)
@@ -44,5 +66,4 @@ def compiled(
     if on_disk:
         with contextlib.suppress(RuntimeError, OSError):  # No folder can be written to.
             dispatcher._cache = ForgivingCache(copy)
-    types = (ProgramType(program, f"program_{_digest(program)}") for program in programs)
-    return functools.partial(dispatcher, *(SimpleNamespace(_numba_type_=kind) for kind in types))
+    return dispatcher

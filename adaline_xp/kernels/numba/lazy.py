@@ -62,10 +62,11 @@ class Backlog(NamedTuple):
     successor: Array
 
 
-def kind_of(terms: UpdateTerms, automatic: bool) -> int:
+def kind_of(terms: UpdateTerms, by_column: bool) -> int:
+    """`by_column` says that steps or penalties differ from column to column."""
     if terms.momentum:
         return REPLAYS if terms.l1 else COASTS
-    return RESTS if not any(terms) else REPEATS if automatic else SHRINKS
+    return RESTS if not any(terms) else REPEATS if by_column else SHRINKS
 
 
 def backlog_for(lines: Lines, factors: Host) -> Backlog:

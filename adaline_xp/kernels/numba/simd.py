@@ -16,10 +16,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+from numba.extending import intrinsic, models, register_model, unbox
 
 from adaline_xp.kernels.numba.emit import Lanes, Value
-from adaline_xp.kernels.tracing import REDUCTIONS, Program
+from adaline_xp.kernels.tracing import PARAMETER, REDUCTIONS, Program
 
 ROWS, VECTORS = 4, 3
 VECTOR_BYTES = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
@@ -35,8 +35,15 @@ class ProgramType(types.Dummy):
         super().__init__(name)
 
 
-register_model(ProgramType)(models.OpaqueModel)
-unbox(ProgramType)(lambda kind, value, context: NativeValue(context.context.get_dummy_value()))
+@register_model(ProgramType)
+class _ProgramModel(models.PrimitiveModel):
+    """The argument's value is the program's parameter."""
+
+    def __init__(self, manager: Any, kind: ProgramType) -> None:
+        super().__init__(manager, kind, ir.DoubleType())
+
+
+unbox(ProgramType)(lambda kind, value, context: context.unbox(types.float64, value))
 
 
 def lanes_of(builder: Any, array: Any, vector: bool = True) -> Lanes:
@@ -173,7 +180,10 @@ def _loss_intrinsic(vector: bool) -> Any:
                 return lanes.evaluate(program, wanted, {0: z, 1: y, **known})
 
             for position, (name, *operands) in enumerate(program.operations):
-                if name in REDUCTIONS:
+                if PARAMETER in operands:
+                    value = context.cast(builder, arguments[0], types.float64, Z.dtype)
+                    known[position] = lanes.spread(value) if vector else value
+                elif name in REDUCTIONS:
                     start, fold = (
                         (0.0, builder.fadd) if name == "sum" else (-float("inf"), lanes.larger)
                     )

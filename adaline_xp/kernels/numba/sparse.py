@@ -149,7 +149,7 @@ class SparseBatches(NumbaKernel):
         super().__init__(data, job, centre)
         X, y, weight = data.arrays
         self.source = self._source(_csr(X, self.dtype, centre), y, weight, centre)
-        self.kind = kind_of(job.update or UpdateTerms(), job.automatic)
+        self.kind = kind_of(job.update or UpdateTerms(), job.automatic or job.penalty_varies)
         # A loss that treats outputs apart can take those of one row as the lanes of a vector.
         apart = not any(name in REDUCTIONS for name, *_ in loss_program(job.loss).operations)
         self.in_lanes = apart and job.loss.built_in and job.n_models == 1 < self.n_outputs

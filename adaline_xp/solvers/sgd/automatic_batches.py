@@ -55,9 +55,11 @@ class AutomaticBatches:
             assert solver.strength is not None
             scale = self.prepared.coordinates.scale
             l2_scale = (solver.strength.sizes.values / np.where(scale > 0, scale, 1))[1:] ** 2
-            runs = [run._replace(l2=solver.strength.strength) for run in runs]
+            runs = [run._replace(l2=solver.strength.strength, penalty_factor=None) for run in runs]
         runs = [run._replace(tol=None) for run in runs]
-        sizes = step_sizes.scaled(problem, runs, self.prepared.columns, l2_scale)
+        sizes = step_sizes.scaled(
+            problem, runs, self.prepared.columns, self.prepared.null, l2_scale
+        )
         self.descent = GradientDescent(problem, plan, problem.job(runs, False), runs, starts, sizes)
 
     def init(self) -> Descent:

@@ -14,7 +14,7 @@ from adaline_xp.dispatch.choose import Plan, rounding_adds_up
 from adaline_xp.kernels.protocol import EpochChunk, Job
 from adaline_xp.rule import update as rule
 from adaline_xp.rule.losses import PERCEPTRON
-from adaline_xp.rule.update import Hyperparameters, State
+from adaline_xp.rule.update import Hyperparameters, State, UpdateTerms
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import factor
 from adaline_xp.solvers.driver import Report, Solution
@@ -96,8 +96,15 @@ class GradientDescent:
         rate, momentum = self.sizes.rate[:, None, :].astype(self.dtype), self.runs[0].momentum
         strengths = np.zeros((2, *rate.shape))
         strengths[..., 1:] = np.array([[run.l2, run.l1] for run in self.runs]).T[..., None, None]
+        strengths[..., 1:] *= self.runs[0].factors
         strengths[0, ..., 1:] *= self.sizes.l2_scale
-        l2, l1 = (part.astype(self.dtype) if part.any() else None for part in strengths)
+        if self.runs[0].positive:
+            strengths[1, ..., 1:] = rule.non_negative(np, strengths[1, ..., 1:])
+        terms = self.job.update or UpdateTerms()
+        l2, l1 = (
+            part.astype(self.dtype) if used else None
+            for part, used in zip(strengths, (terms.l2, terms.l1), strict=True)
+        )
         return Hyperparameters(rate, l2, l1, np.asarray(momentum, self.dtype) if momentum else None)
 
     def value_and_grad(self, W: Host) -> list[Host]:

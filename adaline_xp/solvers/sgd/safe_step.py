@@ -101,5 +101,7 @@ def unscaled(data: Dataset, settings: Settings) -> Host:
 def step_limit(data: Dataset, settings: Settings, total_weight: float, eigenvalue: float) -> float:
     """2/(c·λ): the numeric `eta` above which the cost may rise. NaN where c is not known."""
     batch_weight = total_weight * settings.rows_per_batch(data.shape.n_rows) / data.shape.n_rows
-    curvature = (settings.loss.curvature or np.nan) * eigenvalue + batch_weight * settings.l2
+    curvature = (
+        settings.loss.curvature or np.nan
+    ) * eigenvalue + batch_weight * settings.largest_l2
     return float(np.divide(2 * (batch_weight if settings.mean else 1), curvature))

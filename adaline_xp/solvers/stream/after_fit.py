@@ -46,14 +46,13 @@ def stream_after(
     """Its factor, or a window of all its rows, or else a quadratic for them."""
     where, columns, problem = prepared.coordinates, prepared.columns, prepared.problem
     objective, point, total = search.objective, search.point, problem.total_weight
-    theta, G, ridge = objective.algebra.get_all(
-        point.theta, point.gradient, objective.penalty.ridge
-    )
-    (n_rows, n, m), W, G = problem.data.shape[:3], where.weights(theta), G - ridge * theta
+    G = objective.penalty.loss_gradient(point.theta, point.gradient)
+    theta, G = objective.algebra.get_all(point.theta, G)
+    (n_rows, n, m), W = problem.data.shape[:3], where.weights(theta)
     if run.chooses_strength:
         deviation = prepared.absolute_deviations
     else:
-        deviation = np.sqrt(columns.variance + (0 if run.fit_intercept else columns.mean**2))
+        deviation = np.sqrt(columns.second_moment(run.fit_intercept))
     stream = state.begun(run, W)._replace(
         centre=np.zeros(n) if where.centre is None else where.centre.astype(float),
         n_rows=float(n_rows),

@@ -15,12 +15,13 @@ from adaline_xp.dispatch.choose import SMALL, choose
 from adaline_xp.kernels.protocol import Job, Kernel
 from adaline_xp.rule.gradient import Block
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import coordinates, factor, feature_sizes, penalties, stopping, strength
+from adaline_xp.solvers import coordinates, factor, feature_sizes, penalties, stopping
 from adaline_xp.solvers.cost import Size
 from adaline_xp.solvers.drawing import RowSampler
 from adaline_xp.solvers.feature_statistics import Columns
 from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
 from adaline_xp.solvers.minimiser import Minimiser
+from adaline_xp.solvers.null_model import null_model
 from adaline_xp.solvers.objective import Objective, Point, Term
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.rows import KernelRows, Table
@@ -30,7 +31,6 @@ from adaline_xp.solvers.stream.quadratic import Quadratic, QuadraticTerm, diagon
 from adaline_xp.solvers.stream.state import MOST_ELEMENTS, Stepper, Stream
 from adaline_xp.solvers.strength import StrengthSearch
 
-_MOST_ITERATIONS = 100
 #: The precision, in nats, of the bias of a class that is yet to come, and of a standardised weight
 #: that has no penalty. Without it they would run off, and leave no curvature to remember.
 _WEAK = 0.03
@@ -74,7 +74,7 @@ class _Consolidation:
         assert stream.moments is not None
         self.stream, self.call, self.where = stream, call, where
         self.moments = Moments(*stream.moments)
-        self.second = columns.variance + (0 if settings.fit_intercept else columns.mean**2)
+        self.second = columns.second_moment(settings.fit_intercept)
         self.table: Table | None = None
         self.chunk: KernelRows | None = None
         if stream.form == "factor":
@@ -103,9 +103,10 @@ class _Consolidation:
         """What is added to the ridge, and the pull towards inherited weights."""
         stream, settings, scale = self.stream, self.call.settings, self.where.scale
         nat, added = (settings.loss.dispersion or 1.0) / stream.n_observations, np.zeros(len(scale))
-        if not (settings.alpha or settings.chooses_strength or stream.form == "factor"):
+        if not (settings.chooses_strength or stream.form == "factor"):
             # E|x| is the size that a wild cell inflates least.
-            added[1:] = _WEAK * nat * (self.moments.deviation * scale[1:]) ** 2
+            free = settings.alpha * settings.factors == 0
+            added[1:] = free * _WEAK * nat * (self.moments.deviation * scale[1:]) ** 2
         added[0] = _WEAK * nat * eviction.unseen(stream, settings).any()
         if stream.inherited is None:
             return added, []
@@ -133,7 +134,11 @@ class _Consolidation:
                 (lambda at: rows.some_rows().sample.entries(at)) if objective.loss.bounded else None
             )
             sizes = feature_sizes.measure(
-                self.second, self.moments.deviation, self.where.scale, entries
+                self.second,
+                self.moments.deviation,
+                self.where.scale,
+                entries,
+                self.call.settings.factors,
             )
         search = StrengthSearch(objective, sizes, stream.n_observations, objective.null_cost)
         search.resume(stream.strength, None if stream.stepper else cold)
@@ -163,14 +168,19 @@ class _Consolidation:
         assert stream.target_means is not None
         level = np.zeros_like(stream.W.T)
         level[0] = settings.activation.link(np, stream.target_means) * settings.fit_intercept
-        null = terms[0].value_and_grad(level)[0] if stream.form == "factor" else 0.5
+        spread = terms[0].value_and_grad(level)[0] if stream.form == "factor" else 0.5
+        some_rows = self.call.problem.some_rows
+        null = null_model(
+            settings, stream.target_means, float(spread), lambda: self.rows or some_rows()
+        )
+        level[0] = null.bias * settings.fit_intercept
         objective = Objective(
             HOST,
             settings.loss,
             terms + priors,
             penalties.named(HOST, settings, where.scale, added),
             self._size(),
-            strength.cost_of_shares(settings, stream.target_means, float(null)),
+            null.cost,
             self.table.eps
             if self.table and not self.chunk
             else float(np.finfo(self.call.problem.data.dtype).eps),
@@ -192,10 +202,7 @@ class _Consolidation:
             last.measured if last else None,
             bool(old),
         )
-        for _ in range(_MOST_ITERATIONS):
-            search.iterate()
-            if search.done:
-                break
+        search.finish()
         stream = self.stream = stream._replace(
             W=where.weights(search.point.theta),
             strength=chooser.strength if chooser else 0.0,
@@ -234,7 +241,7 @@ class _Consolidation:
 
     def _evicted(self, objective: Objective, point: Point, priors: list[Term]) -> Stream:
         stream, call, rows, table = self.stream, self.call, self.rows, self.table
-        cost, G = point.cost, point.gradient - objective.penalty.ridge * point.theta
+        cost, G = point.cost, objective.penalty.loss_gradient(point.theta, point.gradient)
         for prior in priors:
             own = prior.value_and_grad(point.theta)
             cost, G = cost - own[0], G - own[1]
@@ -259,6 +266,6 @@ def consolidate(stream: Stream, call: Call) -> Stream:
     if stream.form == "factor":
         stream = eviction.into_factor(stream, *([factor.reduce_rows(large.data)] if large else []))
         alone = stream.anchor is None and stream.inherited is None
-        if alone and not (settings.l1 or settings.chooses_strength):
+        if alone and not (settings.kinked or settings.chooses_strength):
             return least_squares.solved(stream, settings, call.problem.data.dtype)
     return _Consolidation(stream, columns, call).run(before)

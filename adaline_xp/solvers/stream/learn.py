@@ -7,9 +7,11 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.data.threads import serial_blas
 from adaline_xp.rule.gradient import Block
+from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
-from adaline_xp.solvers import feature_statistics
+from adaline_xp.solvers import diagnosis, feature_statistics
 from adaline_xp.solvers.driver import Outcome, Solution
+from adaline_xp.solvers.null_model import null_model
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Start, given_weights, raw_weights
 from adaline_xp.solvers.stream import state, window
@@ -36,9 +38,12 @@ def _resumed(problem: Problem, settings: Settings, start: Start) -> Stream:
         if stream := state.continues(start.carry.stream, settings, held):
             return stream
         W = held.astype(float)
-        W[:, 0] *= settings.fit_intercept
-    elif not settings.activation.starts_at_zero:
-        W[:, 0] = settings.activation.link(np, problem.target_means()) * settings.fit_intercept
+        W[:, 1:] = np.maximum(W[:, 1:], 0 if settings.positive else -np.inf)
+    with problem.data.active():
+        diagnosis.check_loss(settings, problem)
+        if not (inherits or settings.loss.dispersion or settings.loss is LEAST_SQUARES):
+            W[:, 0] = null_model(settings, problem.target_means(), 0.0, problem.some_rows).bias
+    W[:, 0] *= settings.fit_intercept
     stream = state.begun(settings, W)
     if inherits:
         stream = stream._replace(inherited=W, inherited_weight=start.carry.total_weight)

@@ -170,7 +170,9 @@ def shapes(
 
 
 def objective_of(settings: Settings) -> str:
-    return f"{settings.loss.function.__name__}, fit_intercept={settings.fit_intercept}"
+    function = settings.loss.function
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{name}, fit_intercept={settings.fit_intercept}"
 
 
 def checksum(W: Host) -> int:
@@ -188,4 +190,5 @@ def continues(kept: dict[str, Any] | None, settings: Settings, W: Host) -> Strea
         return None
     stream = Stream(**kept)
     same = stream.objective == objective_of(settings) and stream.checksum == checksum(W)
+    same &= not (settings.positive and (W[:, 1:] < 0).any())
     return stream if same else None

@@ -30,17 +30,16 @@ def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | N
     delta, costs = loss.function(np, z, rows.Y)
     delta, cost = delta * weight[:, None], float(np.sum(weight @ costs))
     G = np.vstack([delta.sum(axis=0), rows.X.T @ delta])
-    pull = (
-        penalty_slope(np, W.T[1:], settings.l2, settings.l1) * weight.sum()
-        if settings.alpha
-        else 0.0
-    )
+    pull: Host | float = 0.0
+    if settings.alpha:
+        slopes = penalty_slope(np, W[:, 1:], settings.l2, settings.l1)
+        pull = np.transpose(slopes * (settings.factors * weight.sum()))
     G[1:] += pull
     scale = stepper.scale[:, None]
     direction = stepper.inverse.apply(G * (scale / stream.total_weight)) * scale
     if loss.shift_invariant:
         direction -= direction.mean(axis=1, keepdims=True)
-    if settings.l1:
+    if settings.kinked:
         direction[1:] *= W.T[1:] != 0
     slope, change = float(np.vdot(G, direction)), window.scores(rows, direction.T)
     bend = float(np.sum(weight @ (loss.hessian(np, z, rows.Y).variances() * change * change)))
@@ -58,5 +57,7 @@ def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | N
     length = found.result if found else 0.0
     move = length * (weight @ np.abs(change).max(axis=1)) / weight.sum()
     W = W - length * direction.T
+    if settings.positive:
+        W[:, 1:] = np.maximum(W[:, 1:], 0)
     stale = move > _MOST_MOVE or np.abs(W[:, 0] - stepper.bias).max() > _MOST_DRIFT
     return None if stale and loss is not LEAST_SQUARES else stream._replace(W=W)
