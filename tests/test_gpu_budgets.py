@@ -89,3 +89,11 @@ def test_waits_in_an_iteration(cupy, recording, options, most):
     X, y = make_multiclass(50_000, 200 if most == 5 else 30, 10, backend="cupy")
     ledger, model = warm(recording, lambda: AdalineClassifier(**options).fit(X, y))
     assert ledger.waits.total() <= most * model.n_iter_, ledger.waits
+
+
+@pytest.mark.parametrize("options", [{"penalty": "l1", "alpha": 0.01}, {"positive": True}], ids=str)
+def test_waits_in_an_iteration_on_wide_rows(cupy, recording, options):
+    X, y = make_multiclass(500, 1500, 2, backend="cupy")
+    model = AdalineClassifier(**{"alpha": 0.1} | options)
+    ledger, _ = warm(recording, lambda: model.fit(X, y))
+    assert ledger.waits.total() <= 25 * model.n_iter_, ledger.waits

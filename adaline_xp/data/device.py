@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from adaline_xp._types import Array, Host, MaybeNone, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.libraries import to_host
-from adaline_xp.data.threads import count_tasks, in_parallel
+from adaline_xp.data.threads import count_tasks, in_parallel, serial_blas
 
 #: What can run kernels: a CPU, a GPU with tensor cores through CuPy, XLA, or the library alone.
 Platform: TypeAlias = Literal["cpu", "cuda", "xla", "xla on a gpu", "other"]
@@ -99,7 +99,8 @@ class HostDevice(Device):
 
     def sum_blocks(self, function: Callable[[slice], Sums], blocks: Sequence[slice]) -> Sums:
         tasks = spans(0, len(blocks), -(-len(blocks) // count_tasks(len(blocks) * 4e-4)))
-        return combined(in_parallel(lambda task: combined(map(function, blocks[task])), tasks))
+        with serial_blas(0, 0) if len(tasks) > 1 else nullcontext():  # Each task has a core.
+            return combined(in_parallel(lambda task: combined(map(function, blocks[task])), tasks))
 
 
 HOST = HostDevice(np, "cpu", "numpy")

@@ -32,6 +32,12 @@ def _feature_moments(xp: Namespace, block: Block, shift: Array) -> Sums:
     X = block.X
     ones = xp.ones(X.shape[0])
     weight = ones if block.weight is None else xp.astype(block.weight, xp.float64)
+    if xp is np and not shift.any():
+        return (
+            weight.sum(),
+            X.T @ weight,
+            _with_values(X, np.square(X.data, dtype=float)).T @ weight,
+        )
     total, stored = xp.sum(weight), _with_values(X, xp.ones(X.data.shape)).T
     absent = xp.where(stored @ ones == X.shape[0], 0.0, total - stored @ weight)
     deviation = X.data - shift[X.indices]

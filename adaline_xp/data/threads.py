@@ -17,8 +17,8 @@ Result = TypeVar("Result")
 
 _THREAD_NAME = "adaline_xp"
 #: A core makes a Gram matrix of so few products in milliseconds.
-_FEW_PRODUCTS = 1 << 28
-_FEW_COLUMNS, _FEW_CORES = 512, 4
+_FEW_PRODUCTS, _MANY_FLOPS = 1 << 28, 1 << 32
+_FEW_CORES = 4
 #: The user's limit, while `serial_blas` hides it.
 _hidden_limits: list[int] = []
 
@@ -53,10 +53,10 @@ def serial_blas(n_rows: int, n_columns: int, beside_ours: bool = False) -> Itera
 
     Its threads spin while they wait for one another, so on a busy machine each of a small fit's
     many calls takes a time slice. They also spin after each call, `beside_ours` if the passes over
-    X are compiled, which on a few cores costs more than they gain on a narrow table. The limit is
-    the whole process's, so it is set only where no other thread could notice.
+    X are compiled. On a few cores, that halves the speed of those. The limit is the whole
+    process's, so it is set only where no other thread could notice.
     """
-    crowds = beside_ours and n_columns <= _FEW_COLUMNS and thread_limit() <= _FEW_CORES
+    crowds = beside_ours and thread_limit() <= _FEW_CORES
     wanted = crowds or n_rows * n_columns**2 <= _FEW_PRODUCTS
     if _hidden_limits or not (wanted and _runs_alone()):
         yield
@@ -67,6 +67,15 @@ def serial_blas(n_rows: int, n_columns: int, beside_ours: bool = False) -> Itera
             yield
     finally:
         _hidden_limits.pop()
+
+
+def all_of_blas(flops: float) -> contextlib.AbstractContextManager[Any]:
+    """Lifts `serial_blas` for some products, if they are long enough to repay the spinning."""
+    if not _hidden_limits or flops < _MANY_FLOPS or not _runs_alone():
+        return contextlib.nullcontext()
+    lifted: contextlib.AbstractContextManager[Any]
+    lifted = _native_pools().limit(limits=_hidden_limits[0], user_api="blas")
+    return lifted
 
 
 @functools.cache

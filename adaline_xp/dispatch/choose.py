@@ -34,6 +34,8 @@ _MOST_FACTOR = 1 << 25
 _LOADING_SECONDS, _LEAST_SECONDS = 1.0, 0.003
 #: A Newton-type fit must give the same bits whatever ran before it, so it goes by its own size.
 _NEWTON_SECONDS, _NEWTON_PASSES = 0.1, 20
+#: BLAS may add rows up one by one, so a float32 table has no more. A curvature holds this many.
+_MOST_SUMMED_ROWS, _FEW_ROWS = 1 << 16, 8192
 #: With more weights than this, BLAS's products are faster than ours.
 _MOST_WEIGHTS = 1 << 20
 #: A longer batch goes through Python's thread pool, whose hand-over it then repays.
@@ -121,7 +123,9 @@ def _solver(shape: Shape, job: Job) -> tuple[SolverName, Table]:
     table: Table = "copy" if small and job.algorithm != "fused" else "data"
     if linear and not (terms.l1 or job.chooses_strength) and _can_whiten(shape, terms.l2):
         return "least squares", "factor" if shortcuts else table
-    if linear and shortcuts and not small and _worth_factoring(shape, 100):
+    # A CPU multiplies float32 rows as they are, which takes under half the time.
+    n_epochs = 300 if (shape.dtype, shape.platform) == ("float32", "cpu") else 100
+    if linear and shortcuts and not small and _worth_factoring(shape, n_epochs):
         table = "factor"
     return "minimiser", table
 
@@ -153,11 +157,32 @@ def _on_cpu(shape: Shape, job: Job, newton: bool, spent: float) -> tuple[KernelN
     if job.algorithm == "fused":
         return kernel, 'algorithm="fused"'
     if newton:
-        repays = seconds >= _NEWTON_SECONDS
+        # SciPy's products make and transpose whole copies of the weights.
+        seconds += shape.sparse * job.n_epochs * shape.n_features * shape.n_outputs * 1e-8
+        repays = seconds >= _NEWTON_SECONDS or (shape.sparse and job.kinked)
     else:
         many_updates = shape.n_rows >= 16 * job.rows_per_batch(shape.n_rows)
         repays = spent + seconds >= _LOADING_SECONDS and (many_updates or seconds > _LEAST_SECONDS)
     return (kernel, "the work repays compiling") if repays else ("reference", "too little work")
+
+
+def multiplies_directly(shape: Shape, job: Job, plan: Plan) -> bool:
+    """Whether the minimiser should hold all rows as a table, and leave its passes to BLAS or SciPy.
+
+    With one output they are as quick as a kernel's, and few rows are all in a curvature anyway.
+    """
+    local = shape.platform == "cpu" and not shape.scattered and job.algorithm == "auto"
+    if not local or plan.solver != "minimiser" or plan.table != "data":
+        return False
+    if plan.kernel == "reference":
+        return shape.n_rows <= _MOST_SUMMED_ROWS and not (shape.sparse and shape.n_outputs > 1)
+    return not shape.sparse and shape.n_outputs == 1 and shape.n_rows <= _FEW_ROWS
+
+
+def set_up_algorithm(job: Job, plan: Plan) -> str:
+    """The set-up is compiled if the fit loads Numba anyway."""
+    loads = plan.kernel.startswith("numba") or (plan.kernel == "reference" and job.kinked)
+    return "fused" if loads and job.algorithm == "auto" and plan.table == "data" else job.algorithm
 
 
 def rounding_adds_up(shape: Shape, job: Job, plan: Plan) -> bool:

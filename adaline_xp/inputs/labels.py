@@ -147,7 +147,7 @@ def _looked_up(numbers: Array, classes: Host) -> Array:
     if is_tracer(numbers):
         return _traced_labels(numbers, classes)
     library = library_of(numbers)
-    if library in ("numpy", "cupy") and _are_numbers_from_zero(classes):
+    if library in ("numpy", "cupy", "jax") and _are_numbers_from_zero(classes):
         return numbers.astype(classes.dtype, copy=False)
     if library == "numpy" or classes.dtype.kind not in "biuf":
         return classes[to_host(numbers)]

@@ -30,8 +30,9 @@ class Job(NamedTuple):
     shuffled: bool = False
     #: Whether the penalty's strength is to be chosen from the data.
     chooses_strength: bool = False
-    #: Whether it differs from feature to feature.
+    #: Whether it differs from feature to feature, and whether it has a kink.
     penalty_varies: bool = False
+    kinked: bool = False
     #: Whether the weights are float64 even if the rows are not.
     wide_weights: bool = False
     #: The largest share of the weights that L2 takes in one per-sample update.

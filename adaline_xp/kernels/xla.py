@@ -105,12 +105,12 @@ def run_epochs(
 
 @program(rows_out=True)
 def _scores(layout: Layout, static: Any, data: Arrays, W: Array) -> Any:
-    """Each row's result, and how many rows have scores that are not finite."""
+    """Each row's result, and how many blocks have scores that are not finite."""
     finish, options = static
 
     def part(block: Block) -> Sums:
         z = rule.scores(jnp, block.X, W)
-        return finish(jnp, z, **dict(options)), jnp.sum(~jnp.isfinite(z[:, 0]), keepdims=True)
+        return finish(jnp, z, **dict(options)), ~jnp.isfinite(z[:, 0]).all(keepdims=True)
 
     result, bad = by_rows(layout, data, part)
     return result, across_shards(layout, bad.sum())
@@ -179,7 +179,7 @@ class XlaKernel:
         # Scores that shrink to a class at once need never leave a CPU's cache. If they are many,
         # that pays for copying X block by block.
         data, static = self.data, (finish, tuple(options.items()))
-        many = len(W) > max(1, data.shape.n_features // 32)
+        many = len(W) > max(1, data.shape.n_features // 8)
         layout = data.layout(1, self.on_cpu and finish is class_numbers and many)
         result, bad = _scores(layout, static, data.arrays, data.device.put(W))
         return result, not bad

@@ -86,15 +86,19 @@ def stuck_weight(
 
 
 def table(xp: Namespace, block: Block, shift: Array) -> Array:
-    """A = √s·([1 X Y] − shift), in float64."""
-    A = xp.concat([xp.ones_like(block.Y[:, :1]), block.X, block.Y], axis=1) - shift
-    return A if block.weight is None else A * xp.sqrt(xp.astype(block.weight, xp.float64))[:, None]
+    """A = √s·([1 X Y] − shift), in the dtype of `shift`, which is at least that of the block."""
+    A = xp.concat([xp.ones_like(block.Y[:, :1]), block.X, block.Y], axis=1)
+    A = xp.astype(A, shift.dtype, copy=False)
+    A -= shift
+    if block.weight is not None:
+        A *= xp.sqrt(xp.astype(block.weight, A.dtype))[:, None]
+    return A
 
 
 def gram(xp: Namespace, block: Block, shift: Array) -> tuple[Array]:
-    """AᵀA of the `table`."""
+    """AᵀA of the `table`, given as float64."""
     A = table(xp, block, shift)
-    return (A.T @ A,)
+    return (xp.astype(A.T @ A, xp.float64, copy=False),)
 
 
 def gram_along(xp: Namespace, block: Block, shift: Array, T: Array) -> tuple[Array, Array]:

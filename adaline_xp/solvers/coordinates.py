@@ -11,6 +11,8 @@ from adaline_xp.solvers.feature_statistics import Columns
 
 #: With a wild cell, the squares of the other values must not underflow float32.
 _MOST_UNIT = 1e8
+#: A centre of so many standard deviations takes three bits from a product.
+_MILD = 8
 
 
 class Coordinates(NamedTuple):
@@ -65,6 +67,18 @@ def around(
     if not np.isfinite(scale * scale).all():
         raise ValueError("X has a column too small for its variance to fit in float64. Rescale it.")
     return Coordinates(centre if centre.any() else None, scale)
+
+
+def is_mild(coordinates: Coordinates, columns: Columns, dtype: np.dtype[Any]) -> bool:
+    """Whether products with X itself lose only a few bits to its centre, and stay in range."""
+    centre, scale = coordinates.centre, coordinates.scale[1:]
+    spread = np.divide(1, scale, np.full(len(scale), np.inf), where=scale > 0)
+    if columns.spread is not None:  # That of the usual values, if a wild cell inflates the other.
+        spread = np.minimum(spread, np.where(columns.spread > 0, 16 * columns.spread, np.inf))
+    near = centre is None or bool((np.abs(centre) <= _MILD * spread).all())
+    return near and bool(
+        np.abs(np.log(scale[scale > 0])).max(initial=0) < np.finfo(dtype).maxexp / 8
+    )
 
 
 def rounding_ridge(columns: Columns, coordinates: Coordinates) -> Host:

@@ -1,91 +1,18 @@
-"""Rows in the solver's coordinates, and the Hessian of their loss."""
+"""The Hessian of the loss of some rows."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from adaline_xp._types import Array, Host, Namespace
-from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp._types import Array
+from adaline_xp.data.libraries import is_sparse
 from adaline_xp.rule.losses import OutputHessian
-
-#: Keeps a curvature positive where there is none. It is within the range of float32.
-TINY = 1e-36
-_MEDIAN_ROWS = 32
-
-
-class Entries(NamedTuple):
-    """The cells that are not at their column's median, on the host."""
-
-    column: Host
-    magnitude: Host
-    weight: Host
-    n_columns: int
-
-    def total(self, values: Host | float) -> Host:
-        """A weighted sum for each column."""
-        return np.bincount(self.column, self.weight * values, self.n_columns)
-
-    def mean(self, values: Host) -> Host:
-        return np.asarray(self.total(values) / (self.total(1.0) + TINY))
-
-
-@dataclass(frozen=True)
-class Sample:
-    xp: Namespace
-    #: `(rows, 1 + n)`: dense, or a SciPy matrix.
-    A: Array
-    #: What each row stands for, as a share of the sample weight of all the data.
-    weight: Array
-
-    def scores(self, theta: Array) -> Array:
-        theta = self.rounded(theta)
-        # Dense scores lie output by output, which makes the sums along a row quick.
-        return self.A @ theta if self.sparse else (theta.T @ self.A.T).T
-
-    @functools.cached_property
-    def sparse(self) -> bool:
-        return is_sparse(self.A)
-
-    @functools.cached_property
-    def dense(self) -> Array:
-        return self.A.toarray() if self.sparse else self.A
-
-    @functools.cached_property
-    def squares(self) -> Array:
-        return self.A * self.A
-
-    def columns(self, positions: Array) -> Array:
-        if self.sparse:
-            return self._by_column[:, positions]
-        return self.xp.take(self.A, positions, axis=1)
-
-    @functools.cached_property
-    def _by_column(self) -> Any:
-        return self.A.tocsc()
-
-    def rounded(self, array: Array) -> Array:
-        return array if array.dtype == self.A.dtype else self.xp.astype(array, self.A.dtype)
-
-    def entries(self, columns: Array | None = None, stride: int = 1) -> Entries:
-        A = self.A if columns is None else self.columns(columns)
-        A, weight = to_host(A[::stride, :]), to_host(self.weight[::stride])
-        if self.sparse:
-            cells = scipy.sparse.coo_array(A)
-            rows, column, values = cells.row, cells.col, cells.data
-        else:
-            few = np.sort(A[:: max(1, len(A) // _MEDIAN_ROWS)], axis=0)
-            A = A - few[len(few) // 2]
-            rows, column = np.nonzero(A)
-            values = A[rows, column]
-        kept = values != 0
-        magnitude = np.abs(values[kept], dtype=float)
-        return Entries(column[kept], magnitude, weight[rows[kept]] * stride, A.shape[1])
+from adaline_xp.solvers.sample import TINY, Sample
 
 
 @dataclass(frozen=True)
@@ -114,7 +41,7 @@ class Curvature:
     @functools.cached_property
     def means(self) -> Array:
         """Of `[1, x]`, weighted by each output's curvature. Moving a bias turns its gradient so."""
-        return self.sample.A.T @ self.sample.rounded(self.variances / self.totals)
+        return self.sample.rounded(self.sample.sums(self.variances / self.totals))
 
     def plus(self, ridge: Array) -> Array:
         """The diagonal part, with a penalty's."""
@@ -153,7 +80,7 @@ class Curvature:
 def added(parts: Sequence[Curvature]) -> Curvature:
     """Several parts must lie on the host, and the first must have rows."""
     diagonals = [part.diagonal for part in parts if part.diagonal is not None]
-    whole, parts = parts[0], [part for part in parts if part.sample.A.shape[0]]
+    whole, parts = parts[0], [part for part in parts if part.sample.shape[0]]
     if len(parts) > 1:
         matrices = [part.sample.A for part in parts]
         if all(map(is_sparse, matrices)):

@@ -24,6 +24,8 @@ from adaline_xp.solvers.coordinates import Coordinates
 from adaline_xp.solvers.cost import MOST_ELEMENTS
 
 _LEAST_ROWS, _ROWS_PER_FEATURE = 4096, 4
+#: The temporaries of so many scores stay in a core's cache.
+_CACHED_SCORES = 1 << 14
 
 
 class Importance(NamedTuple):
@@ -41,6 +43,9 @@ def _squared_norm(xp: Namespace, z: Array) -> Array:
 
 
 def _total_curvature(xp: Namespace, z: Array, *, hessian: HessianFunction) -> Array:
+    if xp is np and len(z) > (size := 1 + _CACHED_SCORES // z.shape[1]):
+        blocks = spans(0, len(z), size)
+        return np.concatenate([_total_curvature(np, z[at], hessian=hessian) for at in blocks])
     z = np.asfortranarray(z) if xp is np else z  # NumPy is slow to sum along short rows.
     targets = xp.full_like(z, 1 / z.shape[1])  # Only their sum matters.
     return xp.sum(hessian(xp, z, targets).variances(), axis=1, keepdims=True)

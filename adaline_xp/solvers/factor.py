@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
 from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
@@ -24,6 +24,11 @@ from adaline_xp.solvers.feature_statistics import Columns, require_in_range, rou
 
 #: The columns that LAPACK reflects at a time.
 _QR_BLOCK = 24
+#: A column nearly cancels if those before it explain all but one part in so many of its square.
+_WEAK = 100
+_FLOAT32_BLUR, _FLOAT64_BLUR = 1e-5, 1e-14
+#: Smaller squares underflow float32.
+_LEAST_SQUARE = 1e-25
 
 
 class Factor(NamedTuple):
@@ -70,7 +75,7 @@ class Factor(NamedTuple):
         """A QR update of a triangular R. Nothing is subtracted, so no accuracy is lost."""
         block = min(len(self.R), _QR_BLOCK)
         with serial_blas(*rows.shape):
-            R = scipy.linalg.lapack.dtpqrt(len(rows) * triangular, block, self.R, rows)[0]
+            R = lapack.dtpqrt(len(rows) * triangular, block, self.R, rows)[0]
         # Follow the mean. Only the first row meets the column of ones, so only it changes.
         mean = self.origin + R[0, 1:] / R[0, 0]
         R[0, 1:] -= R[0, 0] * (mean - self.origin)
@@ -92,31 +97,43 @@ def of_block(block: Block) -> Factor:
 
 def _root(gram: Host) -> Host:
     """A square R with RᵀR = `gram`, which may be singular."""
-    upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=4 * np.finfo(float).eps)
+    upper, pivots, rank, _ = lapack.dpstrf(gram, tol=4 * np.finfo(float).eps)
     root = np.zeros_like(gram)
     root[:rank, pivots - 1] = np.triu(upper)[:rank]
     return root
 
 
-def _accurate_root(data: Dataset, shift: Host, algorithm: str) -> Host:
-    """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
-
-    A float64 Gram matrix holds all that float32 data do. For float64 data it blurs the directions
-    in which columns nearly cancel, such as the residual of a close fit. A second pass measures just
-    those again, in coordinates that make them of unit size (shifted Cholesky QR).
-    """
+def _first_gram(data: Dataset, shift: Host, algorithm: str, quick: bool) -> tuple[Host, float]:
+    """The Gram matrix, and the share of its diagonal that rounding may have blurred."""
+    if quick and algorithm == "auto" and data.dtype == np.float32 and data.shape.platform == "cpu":
+        (gram,) = data.reduce(statistics.gram, shift.astype(np.float32))
+        if np.isfinite(gram).all() and (np.diag(gram) > _LEAST_SQUARE * max(gram[0, 0], 1)).all():
+            return gram, _FLOAT32_BLUR
     (gram,) = set_up.reduce(data, statistics.gram, shift, algorithm)
     require_in_range(data, gram)
+    return gram, 0.0 if data.dtype == np.float32 else _FLOAT64_BLUR * len(gram)
+
+
+def _accurate_root(data: Dataset, shift: Host, algorithm: str, quick: bool) -> Host:
+    """R with RᵀR = AᵀA, as accurate as a QR factor of A but made of matrix products that add up.
+
+    A float64 Gram matrix holds all that float32 data do. One in the data's own precision, which is
+    `quick`, blurs the directions in which columns nearly cancel, such as the residual of a close
+    fit. A second pass measures just those again, in float64 and in coordinates that make them of
+    unit size (shifted Cholesky QR).
+    """
+    gram, blur = _first_gram(data, shift, algorithm, quick)
     norms = np.sqrt(np.diag(gram))
     present = norms > 0
     norms = np.where(present, norms, 1.0)
     gram = gram / norms / norms[:, None]
-    if data.dtype == np.float32:
+    if not blur:
         return _root(gram) * norms
-    identity = np.eye(len(gram))
-    R = scipy.linalg.cholesky(gram + identity * (len(gram) * 1e-14 + ~present), check_finite=False)
-    T = scipy.linalg.solve_triangular(R, identity, check_finite=False)
-    weak = np.flatnonzero(np.sum(T * T, axis=0) > 100)
+    R, failed = lapack.dpotrf(gram + np.diag(blur + ~present))
+    T = lapack.dtrtri(R)[0]
+    weak = np.flatnonzero(np.sum(T * T, axis=0) > _WEAK)
+    if blur == _FLOAT32_BLUR and (failed or 4 * len(weak) > len(T)):
+        return _accurate_root(data, shift, algorithm, False)
     if not len(weak):
         return _root(gram) * norms
     across, along = data.reduce(statistics.gram_along, shift, T[:, weak] / norms[:, None])
@@ -127,19 +144,19 @@ def _accurate_root(data: Dataset, shift: Host, algorithm: str) -> Host:
     return _root(H) @ R * norms
 
 
-def reduce_rows(data: Dataset, algorithm: str = "auto") -> Factor:
+def reduce_rows(data: Dataset, algorithm: str = "auto", quick: bool = False) -> Factor:
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
         rough_mean(data, statistics.feature_moments, n),
         rough_mean(data, statistics.target_moments, m),
     )
-    shift = np.concatenate([[0.0], *means])
+    shift = np.concatenate([[0.0], *means]).astype(data.dtype).astype(float)
     height, width = factor_shape(data.shape)
     if height < width:
         R = statistics.table(np, on_host(data), shift)
         require_in_range(data, R * R)
     else:
-        R = _accurate_root(data, shift, algorithm)
+        R = _accurate_root(data, shift, algorithm, quick)
     return Factor(shift[1:], R, n)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.solvers.curvature import TINY, Entries
+from adaline_xp.solvers.sample import TINY, Entries
 
 #: Past this E x²/(E|x|)², a few rows make up a column's size.
 _PEAKED = 4

@@ -14,7 +14,7 @@ from adaline_xp.dispatch import set_up
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
 
-_QUARTILE_ROWS = 16
+_QUARTILE_ROWS, _MOST_CANCELLED = 16, 1e4
 
 
 def require_finite(data: Dataset) -> None:
@@ -53,7 +53,12 @@ class Columns(NamedTuple):
 
 def describe(data: Dataset, algorithm: str) -> Columns:
     count = np.zeros(())
-    if not data.shape.sparse:
+    if data.shape.sparse:  # Only a column that has hardly any zeros needs a shift.
+        shift = np.zeros(data.shape.n_features)
+        columns = _columns(data, shift, *_moments(data, shift, algorithm))
+        if (columns.mean**2 <= _MOST_CANCELLED * columns.variance).all():
+            return columns
+    else:
         count, *quartiles = data.reduce(statistics.quartiles, sample=_QUARTILE_ROWS)
     if not count:
         shift = rough_mean(data, statistics.feature_moments, data.shape.n_features)
@@ -65,7 +70,7 @@ def describe(data: Dataset, algorithm: str) -> Columns:
 
 
 def _moments(data: Dataset, shift: Host, algorithm: str) -> Sums:
-    if shift.dtype == np.float32 and data.shape.platform == "cpu":
+    if shift.dtype == np.float32 and data.shape.platform == "cpu" and algorithm != "fused":
         # A CPU takes half the time in float32, which will do unless the squares leave its range.
         total, first, second = data.reduce(statistics.feature_moments, shift)
         if np.isfinite(second).all() and (second > 1e-25 * np.maximum(total, 1))[first != 0].all():

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.data.threads import all_of_blas
 from adaline_xp.solvers import preconditioners
-from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.objective import Point, Step
 from adaline_xp.solvers.penalties import inner
 from adaline_xp.solvers.preconditioners.protocol import Inputs, Preconditioner, Recipe
+from adaline_xp.solvers.sample import TINY
 from adaline_xp.solvers.survey import Survey
 
 _MOST_PAIRS, _LEAST_PAIRS, _MOST_ELEMENTS = 30, 4, 1 << 23
@@ -24,6 +26,8 @@ _FIRST_PASSES, _PASSES_PER_PASS, NEEDED_PASSES = 8, 2.5, 40
 _SETTLED = 0.05
 #: A fit that starts near its optimum is as far along as a cold one after so many iterations.
 WARM_ITERATION = 8
+#: A gap closes once the predicted decrease is about so many times smaller.
+_BEYOND_TOL = 100
 #: A ridge may move by this ratio before a preconditioner must follow it.
 _MOST_DRIFT = 4
 
@@ -86,13 +90,20 @@ class Lbfgs:
     """A fit that starts near its optimum passes the iteration of a cold one that is as near."""
 
     def __init__(
-        self, survey: Survey, point: Point, iteration: int = 0, given: Measured | None = None
+        self,
+        survey: Survey,
+        point: Point,
+        iteration: int = 0,
+        given: Measured | None = None,
+        tol: float = 0.0,
     ) -> None:
-        self.survey, self.objective = survey, survey.objective
+        self.survey, self.objective, self.tol = survey, survey.objective, tol
         self.history, self.iteration = History(self.objective.xp, point.theta), iteration
         self._head_start, self._predictions = iteration, list[float]()
         self.measured, self.stale, self.fresh = given, False, False
         self._since = iteration, self.objective.n_passes
+        #: Whether some step has been far too long, as a diagonal's are among correlated features.
+        self._correlated = False
 
     @property
     def flop_budget(self) -> float:
@@ -100,12 +111,24 @@ class Lbfgs:
         passes = _PASSES_PER_PASS * (self.objective.n_passes - 1 + self._head_start)
         return (_FIRST_PASSES + passes) * self.objective.size.one_pass
 
+    def _flops_to_go(self, point: Point) -> float:
+        """Those of the passes that the fit would yet take, at its recent rate."""
+        recent, goal = self._predictions[-4:], self.tol * abs(point.value) / _BEYOND_TOL
+        if len(recent) < 4 or not 0 < goal < math.inf or not 0 < recent[-1] < recent[0]:
+            return math.inf
+        n_passes = 3 * math.log(max(recent[-1] / goal, 3)) / math.log(recent[0] / recent[-1])
+        return n_passes * self.objective.size.one_pass
+
+    def _affordable(self, point: Point) -> Recipe:
+        return self._recipe(min(self.flop_budget, self._flops_to_go(point)))
+
     def _recipe(self, flop_budget: float) -> Recipe:
         size = self.survey.size
         held = self.measured.recipe.cost if self.measured else 0.0
         found = preconditioners.best(size, max(flop_budget, held))
         recipes = preconditioners.recipes(size)
-        if found.name == "low rank" and self.iteration < _FIRST_PASSES and found.cost > held:
+        patience = _FIRST_PASSES * (1 if self._correlated else 3)
+        if found.name == "low rank" and self.iteration < patience and found.cost > held:
             return recipes[0]  # It helps only correlated features, on which this takes longer.
         if found.name == "blocks" and not (self.iteration or self.measured) and size.n_outputs > 1:
             # At a cold start every row has the same curvature, and the Kronecker form is exact.
@@ -114,13 +137,14 @@ class Lbfgs:
         return found
 
     def measure(self, point: Point, recipe: Recipe | None = None, scalable: bool = False) -> None:
-        recipe, last = recipe or self._recipe(self.flop_budget), self.measured
+        recipe, last = recipe or self._affordable(point), self.measured
         curvature = self.survey.at(point.theta, recipe.n_rows)
         previous = last.preconditioner if last and not self.stale else None
         ridge, rounding = self.objective.penalty.ridge, self.survey.rounding
         if self.stale or recipe.exact or not self._is_settled(point):
             self.history.count = 0
-        preconditioner = recipe.build(Inputs(curvature, ridge, rounding, previous, scalable))
+        with all_of_blas(recipe.cost):
+            preconditioner = recipe.build(Inputs(curvature, ridge, rounding, previous, scalable))
         self.measured = Measured(recipe, preconditioner, curvature, point.cost)
         self.stale, self.fresh, self._since = False, True, (self.iteration, self.objective.n_passes)
 
@@ -141,13 +165,15 @@ class Lbfgs:
             return True
         if age < lifetime or lifetime == 1:
             return age >= lifetime
+        if self._flops_to_go(point) < 2 * last.recipe.cost:
+            return False
         recent = self._predictions[-4:]
         quick = len(recent) == 4 and recent[-1] < recent[0] / 20  # A digit in three iterations.
         if not self._is_settled(point):
             if math.isnan(last.cost):  # It is borrowed.
                 return age >= 2 * lifetime
             return not (quick and last.recipe.name == "diagonal" and self._since[0])
-        better = self._recipe(self.flop_budget).name != last.recipe.name
+        better = self._affordable(point).name != last.recipe.name
         return not quick and (better or age >= 3 * lifetime)
 
     def curvature(self, point: Point) -> Curvature:
@@ -181,7 +207,8 @@ class Lbfgs:
         known = slope >= -self.objective.noise(point)
         return Step(direction, slope, abs(slope) / 2 if known else math.inf)
 
-    def advance(self, point: Point, found: Point, step: Step) -> None:
+    def advance(self, point: Point, found: Point, step: Step, length: float) -> None:
+        self._correlated |= length < 1 / _FIRST_PASSES
         self._predictions.append(step.predicted)
         self.iteration, self.fresh = self.iteration + 1, False
         lasts = self.measured is not None and self._lifetime(self.measured.recipe) > 1

@@ -6,6 +6,8 @@ import itertools
 import math
 from typing import Protocol
 
+import numpy as np
+
 from adaline_xp.solvers import line_search, stopping
 from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.lbfgs import Lbfgs, Measured
@@ -43,7 +45,7 @@ class Method(Protocol):
 
     def curvature(self, point: Point) -> Curvature: ...
 
-    def advance(self, point: Point, found: Point, step: Step) -> None: ...
+    def advance(self, point: Point, found: Point, step: Step, length: float) -> None: ...
 
     def is_trusted(self, point: Point, thorough: bool) -> bool:
         """Whether a fit may stop on its last step's prediction. If not, the next will be better."""
@@ -74,9 +76,9 @@ class Minimiser:
         self.objective, self.point, self.tol, self.rough = objective, point, tol, rough
         self.survey, self.strength = Survey(objective), strength
         self.method: Method = (
-            ProximalNewton(self.survey)
+            ProximalNewton(self.survey, tol)
             if objective.penalty.kink
-            else Lbfgs(self.survey, point, iteration, measured)
+            else Lbfgs(self.survey, point, iteration, measured, tol)
         )
         self.gap, self.done, self.converged = Gap(math.inf, False), False, False
         self._values: list[float] = []
@@ -125,6 +127,18 @@ class Minimiser:
         method.stale |= hidden > allowed
         return max(min(estimate, allowed), hidden), False
 
+    def _is_certified(self) -> bool:
+        """By the last step's curvature, where another step would be expensive."""
+        objective, point, method = self.objective, self.point, self.method
+        if not isinstance(method, ProximalNewton) or (last := method.last_curvature) is None:
+            return False
+        if not (working := method.working_set(point)).complete:
+            return False
+        rows = objective.algebra.put(np.unique(working.features))
+        bound = stopping.bound(objective, point, None, last, rows)
+        self.gap = Gap(bound / stopping.scale(objective, point), True)
+        return bound <= self._allowed()
+
     def _step(self) -> Step:
         """The next step, with the strength and the gap brought up to date."""
         while True:
@@ -170,6 +184,9 @@ class Minimiser:
 
     def iterate(self) -> None:
         """Move `point` once, unless the fit is done."""
+        if self._is_certified():
+            self.done = self.converged = True
+            return
         self._stuck = self._is_stagnant()
         for attempt in itertools.count():
             step = self._step()
@@ -180,7 +197,7 @@ class Minimiser:
             hopeful = self._learn(step, trial.length if trial else 0.0)
             if trial:
                 self._values.append(self.point.value)
-                self.method.advance(self.point, trial.result, step)
+                self.method.advance(self.point, trial.result, step, trial.length)
                 self.point = trial.result
                 return
             self._stuck = not hopeful or attempt >= _PATIENCE

@@ -17,7 +17,7 @@ STRONGEST = 1e30
 
 
 class Kink(NamedTuple):
-    """The slopes on each side of zero, `(1 + n, 1)`. L1's are equal."""
+    """The slopes on each side of zero, `(1 + n, 1)`. They are equal, or `below` is a wall."""
 
     above: Array
     below: Array
@@ -38,9 +38,16 @@ class Penalty(NamedTuple):
         """A `Point`'s gradient without this penalty's part."""
         return gradient - l2_slope(theta, self.ridge)
 
+    def among(self, rows: Array) -> Penalty:
+        """That of some rows of theta, of which the bias is the first."""
+        assert self.kink is not None
+        ridge, *sides = (self.xp.take(part, rows, axis=0) for part in (self.ridge, *self.kink))
+        return Penalty(self.xp, ridge, Kink(*sides), self.coercive)
+
     def kink_value(self, theta: Array) -> Array:
         assert self.kink is not None
-        return self.xp.sum(self.xp.where(theta > 0, self.kink.above, -self.kink.below) * theta)
+        # A weight is never below a wall, and otherwise the two slopes are equal.
+        return self.xp.sum(self.kink.above.T @ self.xp.abs(theta))
 
     def value_and_grad(self, theta: Array) -> tuple[Array, Array]:
         """The gradient leaves out the kink."""
@@ -61,12 +68,12 @@ class Penalty(NamedTuple):
         away = gradient + self.xp.where(theta > 0, self.kink.above, -self.kink.below)
         return self.xp.where(theta == 0, self.beyond_kink(gradient), away)
 
-    def duality_gap(self, theta: Array, gradient: Array, excess: float) -> Array:
+    def duality_gap(self, theta: Array, gradient: Array, excess: float, power: int = 1) -> Array:
         """P(θ) − D(tΔ) or more, among the slopes. `gradient` is that of all but the kink.
 
         With G the loss's gradient and R* the penalty's conjugate, that is R(θ) + R*(−tG) + t⟨G, θ⟩,
-        and at most (1 − t) times the `excess` of the loss over its least value. t is 1, or the
-        largest at which the kink balances tG.
+        and at most (1 − t) times the `excess` of the loss over its least value. For a quadratic
+        loss, that factor has the `power` 2. t is 1, or the largest at which the kink balances tG.
         """
         xp, ridge = self.xp, self.ridge[1:, :]
         if not self.coercive:
@@ -79,7 +86,7 @@ class Penalty(NamedTuple):
         beyond = slopes.beyond_kink(G)
         conjugate = xp.sum(beyond * beyond / (ridge + 1e-300)) / 2
         t = xp.min(xp.where(beyond == 0, 1.0, 1 - beyond / xp.where(beyond == 0, 1.0, G)))
-        return value + xp.minimum(along + conjugate, t * along + (1 - t) * excess)
+        return value + xp.minimum(along + conjugate, t * along + (1 - t) ** power * excess)
 
 
 def inner(xp: Namespace, a: Array, b: Array) -> Array:

@@ -10,15 +10,14 @@ from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
 from adaline_xp.dispatch import set_up
 from adaline_xp.dispatch.build import make_kernel
-from adaline_xp.dispatch.choose import Plan
+from adaline_xp.dispatch.choose import Plan, multiplies_directly, set_up_algorithm
 from adaline_xp.dispatch.loading import for_kernels
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule import statistics
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import coordinates, factor, feature_sizes, feature_statistics, penalties
 from adaline_xp.solvers.coordinates import Coordinates
-from adaline_xp.solvers.cost import Size
-from adaline_xp.solvers.curvature import Entries
+from adaline_xp.solvers.cost import MOST_ELEMENTS, Size
 from adaline_xp.solvers.drawing import RowSampler
 from adaline_xp.solvers.least_squares import NormalEquations
 from adaline_xp.solvers.null_model import null_model
@@ -26,6 +25,7 @@ from adaline_xp.solvers.objective import Objective
 from adaline_xp.solvers.penalties import Penalty
 from adaline_xp.solvers.problem import Problem, count_observations
 from adaline_xp.solvers.rows import KernelRows, Table
+from adaline_xp.solvers.sample import Entries
 from adaline_xp.solvers.start import Start, given_weights
 
 
@@ -35,10 +35,13 @@ class Prepared:
     def __init__(self, problem: Problem, plan: Plan, job: Job, settings: Settings) -> None:
         self.problem, self.plan, self.settings = problem, plan, settings
         data: Dataset = problem.data
+        self._set_up = set_up_algorithm(job, plan)
         self.factor = None
         if plan.table == "factor" or plan.solver == "least squares":
             self.factor = (
-                problem.factor() if problem.factor else factor.reduce_rows(data, job.algorithm)
+                problem.factor()
+                if problem.factor
+                else factor.reduce_rows(data, job.algorithm, quick=True)
             )
         #: The rows of a small table, as they came.
         self.block = block = on_host(data) if plan.table == "copy" else None
@@ -47,7 +50,7 @@ class Prepared:
         elif block:
             self.columns = feature_statistics.describe_block(data, block)
         else:
-            self.columns = feature_statistics.describe(data, settings.algorithm)
+            self.columns = feature_statistics.describe(data, self._set_up)
         # A sparse row would fill up. Its curvature is centred all the same.
         least_mean = 1.0 if data.shape.sparse and not (block or self.factor) else 0.0
         self.coordinates = centre, scale = coordinates.standardised(
@@ -64,6 +67,12 @@ class Prepared:
             data, centre = data.like(self._copy), None
             # Eager JAX is too slow for a solver's algebra.
             data = data if job.algorithm == "plain" else for_kernels(data)
+        self._direct, self._in_place = multiplies_directly(data.shape, job, plan), False
+        if self._direct and not data.shape.sparse:
+            mild = coordinates.is_mild(self.coordinates, self.columns, data.dtype)
+            self._in_place = mild and data.arrays.X.dtype == data.dtype
+            self._direct = self._in_place or data.shape.n_stored <= MOST_ELEMENTS
+        self.plan = plan = plan._replace(kernel="reference") if self._direct else plan
         self.kernel = make_kernel(plan, data, job, centre)
         self.data, shape = self.kernel.data, data.shape
         self.size = Size(
@@ -79,7 +88,7 @@ class Prepared:
             problem.total_weight,
             RowSampler(
                 self.data,
-                job.algorithm,
+                self._set_up,
                 Coordinates(origin, coordinates.at_most_unit(scale, self.columns)),
             ),
         )
@@ -94,10 +103,11 @@ class Prepared:
     def term(self) -> Table | KernelRows:
         """Few rows are quicker to multiply directly than through a kernel."""
         rows = self._rows
-        if not self._copy or self.data.algebra is not self.data.device:
+        if not (self._direct or (self._copy and self.data.algebra is self.data.device)):
             return rows
-        block = rows.draw(None, self.size.n_rows)
-        return Table(rows.algebra, block, rows.coordinates, rows.loss, rows.total_weight)
+        block, float64 = rows.draw(None, self.size.n_rows), self.data.dtype == float
+        where, total = rows.coordinates, rows.total_weight
+        return Table(rows.algebra, block, where, rows.loss, total, float64, self._in_place)
 
     @property
     def _origin(self) -> Host:
@@ -106,7 +116,7 @@ class Prepared:
     @functools.cached_property
     def absolute_deviations(self) -> Host:
         """E|x − mean|, or E|x| in a model with no intercept."""
-        data, algorithm, origin = self.problem.data, self.settings.algorithm, self._origin
+        data, algorithm, origin = self.problem.data, self._set_up, self._origin
         if self.plan.table == "copy":
             origin = origin - (0 if self.coordinates.centre is None else self.coordinates.centre)
             (total,) = self.data.reduce(statistics.absolute_deviations, origin.astype(float))

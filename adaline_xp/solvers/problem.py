@@ -85,6 +85,7 @@ class Problem(NamedTuple):
             automatic=first.eta is None,
             chooses_strength=first.chooses_strength,
             penalty_varies=first.penalty_factor is not None,
+            kinked=first.kinked,
             online=online,
             watched=watched,
             shuffled=in_batches and first.shuffle,

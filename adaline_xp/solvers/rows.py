@@ -5,52 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data import sparse
-from adaline_xp.data.dense import holding
 from adaline_xp.data.device import Device
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.kernels.protocol import Kernel
 from adaline_xp.rule.gradient import Block, uncentred
 from adaline_xp.rule.losses import LEAST_SQUARES, Loss, OutputHessian
 from adaline_xp.solvers.coordinates import Coordinates
-from adaline_xp.solvers.curvature import Curvature, Sample
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.drawing import Importance, RowSampler
+from adaline_xp.solvers.sample import MOST_FLOAT64, InPlace, Sample, design
 
-#: A sample of more elements is float32, in which products take half the time.
-_MOST_FLOAT64 = 1 << 17
 _FEW_ROWS = 2048
 
 
-def _sparse_design(X: Any, coordinates: Coordinates, dtype: Any) -> Any:
-    (n_rows, n), (centre, scale) = X.shape, coordinates
-    X = X if centre is None else sparse.centred(X, centre)
-    values = np.insert(X.data * scale[1:][X.indices], X.indptr[:-1], scale[0])
-    columns = np.insert(X.indices + 1, X.indptr[:-1], 0)
-    starts = X.indptr + np.arange(n_rows + 1, dtype=X.indptr.dtype)
-    return scipy.sparse.csr_array((values.astype(dtype), columns, starts), (n_rows, 1 + n))
-
-
-def _dense_design(algebra: Device, X: Array, coordinates: Coordinates, dtype: Any) -> Array:
-    xp, (n_rows, n), (centre, scale) = algebra.xp, X.shape, coordinates
-    A = xp.empty((n_rows, 1 + n), dtype=dtype, device=algebra.handle)
-    A[:, 0] = float(scale[0])
-    shift = 0.0 if centre is None else algebra.put(centre)
-    factors = algebra.put(holding(scale[1:], np.dtype("f" if X.dtype == xp.float32 else "d")))
-    size = max(1, algebra.block_elements // n)
-    for start in range(0, n_rows, size):
-        at = slice(start, min(start + size, n_rows))
-        A[at, 1:] = xp.astype((X[at, :] - shift) * factors, dtype, copy=False)
-    return A
-
-
 class Table:
-    """Rows that have been copied into the solver's coordinates, to be multiplied directly."""
+    """Rows that are multiplied directly: `in_place`, or as a copy in the solver's coordinates."""
 
     def __init__(
         self,
@@ -60,32 +33,41 @@ class Table:
         loss: Loss,
         total_weight: float,
         float64: bool = True,
+        in_place: bool = False,
     ) -> None:
         xp, (X, Y, weight) = algebra.xp, block
         assert weight is not None
-        small = X.shape[0] * (X.shape[1] + Y.shape[1]) <= _MOST_FLOAT64
-        dtype = xp.float64 if float64 or small else xp.float32
-        if is_sparse(X):
-            A, self.Y = _sparse_design(X, coordinates, dtype), xp.astype(Y, dtype, copy=False)
-        else:
-            A = _dense_design(algebra, X, coordinates, dtype)
+        small = X.shape[0] * (X.shape[1] + Y.shape[1]) <= MOST_FLOAT64
+        dtype = X.dtype if in_place else xp.float64 if float64 or small else xp.float32
+        self.Y = xp.astype(Y, dtype, copy=False)
+        if not is_sparse(X):
             self.Y = xp.empty(Y.shape[::-1], dtype=dtype, device=algebra.handle).T
             self.Y[...] = xp.astype(Y, dtype, copy=False)
-        self.sample = Sample(xp, A, xp.astype(weight, xp.float64) / total_weight)
-        self._weight = self.sample.rounded(self.sample.weight)[:, None]
+        share = xp.astype(weight, xp.float64) / total_weight
+        if in_place:
+            self.sample: Sample = InPlace(X, coordinates, share)
+        else:
+            self.sample = Sample(xp, design(algebra, X, coordinates, dtype), share)
+        self._weight = xp.astype(share, dtype)[:, None]
         self.loss, self.eps = loss, float(xp.finfo(dtype).eps)
+        self._scored: tuple[Array, Array] | None = None
+
+    def _scores(self, theta: Array) -> Array:
+        """The curvature is mostly taken where the gradient just was."""
+        if self._scored is None or self._scored[0] is not theta:
+            self._scored = theta, self.sample.scores(theta)
+        return self._scored[1]
 
     def value_and_grad(self, theta: Array) -> tuple[Array, Array]:
         sample, xp = self.sample, self.sample.xp
-        delta, costs = self.loss.function(xp, sample.scores(theta), self.Y)
-        gradient = sample.A.T @ (delta * self._weight)
-        return xp.sum(sample.weight @ costs), gradient
+        delta, costs = self.loss.function(xp, self._scores(theta), self.Y)
+        return xp.sum(sample.weight @ costs), sample.sums(delta * self._weight)
 
     def curvature(self, theta: Array, n_rows: int) -> Curvature:
         assert self.loss.hessian is not None
         sample, xp = self.sample, self.sample.xp
         # Always float64: a saturated softmax's curvature is a difference of numbers near 1.
-        z, Y = (xp.astype(a, xp.float64, copy=False) for a in (sample.scores(theta), self.Y))
+        z, Y = (xp.astype(a, xp.float64, copy=False) for a in (self._scores(theta), self.Y))
         (diagonal, coupling), weight = self.loss.hessian(xp, z, Y), sample.weight[:, None]
         # Where Δ has rounded to zero, a far-out row's curvature would hold its column still.
         if self.loss.bounded and (xp is not np or diagonal.min() <= self.eps):

@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adaline_xp._types import Array
 from adaline_xp.data.libraries import to_host
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
-from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.objective import Objective, Point, Step
+from adaline_xp.solvers.sample import TINY
 
 #: By how much the true gap may exceed the decrease that the quadratic model predicts.
 SAFETY_FACTOR = 1000
 #: With no penalty, classes may separate and the objective tend to 0. A gap is then a share of at
 #: least this much of the cost of saying nothing.
 _LEAST_SCALE = 1e-3
+#: By how much the curvature of the biases may have fallen in one step.
+_STALE = 10
 _MOST_ENTRIES, _MOST_MOVE = 1 << 15, 0.1
 
 
@@ -25,7 +29,7 @@ def default_tol(settings: Settings, small: bool) -> float:
     """What `tol="auto"` stands for. Unless the table is `small`, each digit takes a pass over X."""
     if settings.loss is not LEAST_SQUARES:
         return 1e-3
-    return 1e-12 if small else 1e-6
+    return 1e-12 if small else 1e-4 if settings.kinked else 1e-6
 
 
 class Gap(NamedTuple):
@@ -45,17 +49,31 @@ def scale(objective: Objective, point: Point) -> float:
     return max(size, tends_to_zero * _LEAST_SCALE * objective.null_cost, TINY**2)
 
 
-def bound(objective: Objective, point: Point, step: Step, curvature: Curvature) -> float:
+def bound(
+    objective: Objective,
+    point: Point,
+    step: Step | None,
+    curvature: Curvature,
+    rows: Array | None = None,
+) -> float:
     """P(θ) − D(Δ), for the dual point that the rows' Δ gives once it sums to zero.
 
     That correction is the biases' own Newton step, so it adds at most the model's whole decrease.
-    Infinite where the problem has no such dual point.
+    With no `step`, the curvature may be that of the last. Infinite where the problem has no such
+    dual point. If there are `rows` of theta, the kink holds all the others at zero with ease.
     """
-    excess, G = point.cost - objective.loss.least, point.gradient
-    if not (objective.loss.convex and objective.penalty.coercive):
+    xp, penalty, theta, G = objective.xp, objective.penalty, point.theta, point.gradient
+    if not (objective.loss.convex and penalty.coercive):
         return math.inf
-    gap = objective.penalty.duality_gap(point.theta, G - curvature.means * G[:1, :], excess)
-    return max(float(gap), 0.0) + 2 * step.predicted
+    if rows is None:
+        means = curvature.means
+    else:
+        means = curvature.sample.sums_among(rows, curvature.variances / curvature.totals)
+        penalty, theta, G = penalty.among(rows), *(xp.take(a, rows, axis=0) for a in (theta, G))
+    of_biases = 2 * step.predicted if step else _STALE * xp.sum(G[0, :] ** 2 / curvature.totals)
+    power = 2 if objective.loss is LEAST_SQUARES else 1
+    gap = penalty.duality_gap(theta, G - means * G[:1, :], point.cost - objective.loss.least, power)
+    return float(xp.maximum(gap, 0.0) + of_biases)
 
 
 def model_holds(objective: Objective, step: Step, curvature: Curvature) -> bool:
@@ -80,7 +98,7 @@ def hidden_gain(objective: Objective, point: Point, curvature: Curvature) -> flo
     """
     if not objective.loss.fades:
         return 0.0
-    n_rows, d = curvature.sample.A.shape
+    n_rows, d = curvature.sample.shape
     stride = 1 if curvature.sample.sparse else max(1, n_rows // max(64, _MOST_ENTRIES // d))
     entries = curvature.sample.entries(stride=stride)
     usual = entries.total(1.0) * np.exp(2 * entries.mean(np.log(entries.magnitude)))

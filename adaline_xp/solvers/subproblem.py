@@ -5,25 +5,30 @@ All of it is on the host, where coordinate descent is compiled.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
+from scipy.linalg import lapack
 
 from adaline_xp._types import Array, Host
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.dispatch.loading import resolved
 from adaline_xp.rule.losses import OutputHessian
-from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.penalties import Kink, Penalty
 from adaline_xp.solvers.preconditioners import cholesky
+from adaline_xp.solvers.sample import MOST_FLOAT64, TINY
 
-#: Coordinate descent ends when its steps have shrunk to this share of the first, squared.
-_FORCING = 1e-3
+#: Conjugate gradients end when the residual has shrunk to this share of the first, squared.
+_FORCING, _CG_STEPS = 1e-3, 15
 #: The Cholesky factors that one solve may make: a few, and as many more as these flops pay for.
 _LEAST_FACTORS, _FACTOR_FLOPS, _MOST_FACTORS = 4, 1e9, 50
-_SWEEPS_PER_FACTOR, _CG_STEPS = 10, 15
+#: Forming or factoring a matrix costs as much as a sweep for each so many weights.
+WEIGHTS_PER_SWEEP = 10
+#: The sweeps from which each extrapolation is made.
+_MEMORY = 5
 
 
 class Model(NamedTuple):
@@ -32,22 +37,24 @@ class Model(NamedTuple):
     w: Host
     gradient: Host
     kink: Kink
+    #: The minimum is near enough when the squared steps have shrunk to this share of the first.
+    forcing: float = _FORCING
 
     def subgradient(self) -> Host:
         return np.asarray(Penalty(np, 0.0, self.kink).subgradient(self.w, self.gradient))
 
     def kink_decrease(self, w: Host) -> float:
-        before, after = (
-            np.where(v > 0, self.kink.above, -self.kink.below) * v for v in (self.w, w)
-        )
-        return float(np.sum(before - after))
+        slopes = np.where(w < 0, self.kink.below, self.kink.above)
+        return float(np.sum(self.kink.above * np.abs(self.w) - slopes * np.abs(w)))
 
 
 class Landing(NamedTuple):
     w: Host
     #: What the model's quadratic part adds to the linear one.
     bend: float
+    #: Whether it is the minimum but for rounding, and whether it is near enough.
     exact: bool
+    arrived: bool = True
 
 
 class Block(NamedTuple):
@@ -61,7 +68,7 @@ class Block(NamedTuple):
 
 def _newton_step(H: Host, model: Model) -> None:
     """Among the nonzeros, in place."""
-    w, g, (above, below) = model
+    w, g, (above, below) = model[:3]
     (free,) = np.nonzero((w != 0) | (above + below == 0))
     if not len(free):
         return
@@ -73,21 +80,66 @@ def _newton_step(H: Host, model: Model) -> None:
     w[free] = own
 
 
-def with_matrix(H: Host, scale: Host, model: Model) -> Landing:
+def _descend(
+    sweep: Callable[[bool], float],
+    state: Host,
+    model: Model,
+    bend_of: Callable[[Host], float],
+    enough: float,
+    n_sweeps: int,
+) -> bool:
+    """Sweeps with Anderson's extrapolation. False if they did not arrive.
+
+    `state` begins with the weights, and all else in it is affine in them. `bend_of` gives the
+    quadratic part of the model at such a state.
+    """
+    size, history = len(model.w), np.empty((1 + _MEMORY, len(state)))
+
+    def value(at: Host) -> float:
+        w = at[:size]
+        return bend_of(at) + float((w - model.w) @ model.gradient) - model.kink_decrease(w)
+
+    for left in reversed(range(-(-n_sweeps // _MEMORY))):
+        history[0] = state
+        for number in range(1, 1 + _MEMORY):
+            if sweep(number == 1) <= enough:
+                break
+            history[number] = state
+        else:
+            steps = history[1:, :size] - history[:-1, :size]
+            *_, mixture, failed = lapack.dgesv(steps @ steps.T, np.ones(_MEMORY))
+            guess = mixture / mixture.sum() @ history[1:]
+            if left and not failed and value(guess) < value(state):
+                state[:] = guess
+        if number == 1:  # The zeros have been visited too.
+            return True
+    return False
+
+
+def with_matrix(H: Host, scale: Host, model: Model, exactly: bool = True) -> Landing:
     """Coordinate descent finds the zeros, and Newton's steps the other weights.
 
-    Alone, it would crawl among correlated columns. H has been scaled to a unit diagonal.
+    Alone, it would crawl among correlated columns. Unless the minimum is wanted `exactly`, it goes
+    alone while that costs less than a factor. H has been scaled to a unit diagonal.
     """
-    unit = Model(model.w / scale, model.gradient * scale, Kink(*(s * scale for s in model.kink)))
-    first, size = unit.w.copy(), len(scale)
-    enough, descend = _FORCING * np.max(unit.subgradient() ** 2), _compiled("on_matrix")
+    first = Model(model.w / scale, model.gradient * scale, Kink(*(s * scale for s in model.kink)))
+    size, state = len(scale), np.concatenate(first[:2])
+    now, n_sweeps = Model(state[:size], state[size:], first.kink), size // WEIGHTS_PER_SWEEP
+    steepest, exact = np.max(first.subgradient() ** 2), False
+    sweep = functools.partial(_compiled("on_matrix"), H, now.w, now.gradient, *now.kink)
+
+    def bend_of(at: Host) -> float:
+        return float((at[:size] - first.w) @ (at[size:] - first.gradient)) / 2
+
     for _ in range(min(_LEAST_FACTORS + int(_FACTOR_FLOPS / size**3), _MOST_FACTORS)):
-        descend(H, unit.w, unit.gradient, *unit.kink, enough, _SWEEPS_PER_FACTOR)
-        _newton_step(H, unit)
-        if exact := np.max(unit.subgradient() ** 2 * (unit.w == 0)) <= 1e-12 * enough:
+        arrived = _descend(sweep, state, first, bend_of, model.forcing * steepest, 1 + n_sweeps)
+        if arrived and not exactly and n_sweeps > 2 * _MEMORY:
             break
-    move = unit.w - first
-    return Landing(unit.w * scale, float(move @ H @ move) / 2, bool(exact))
+        _newton_step(H, now)
+        if exact := np.max(now.subgradient() ** 2 * (now.w == 0)) <= 1e-15 * steepest:
+            break
+    move = now.w - first.w
+    return Landing(now.w * scale, float(move @ H @ move) / 2, bool(exact))
 
 
 def _level(w: Host, model: Model, columns: Host, ridge: Host, n_outputs: int) -> None:
@@ -200,29 +252,36 @@ def with_columns(
     n_sweeps: int,
 ) -> Landing:
     """Coordinate descent alone. A has the working set's columns of the curvature's sample."""
-    X = scipy.sparse.csc_array(to_host(A)).astype(float)
-    diagonal, coupling = (
+    n_rows, size = A.shape[0], len(model.w)
+    matrix: tuple[Host, Host | None, Host]
+    if is_sparse(A):
+        matrix = A.data, A.indices.astype(np.uint32), A.indptr.astype(np.int64)
+    else:
+        A = np.asarray(to_host(A), None if A.size <= MOST_FLOAT64 else np.float32, "F")
+        matrix = A.ravel("F"), None, np.arange(0, A.size + 1, n_rows)
+    diagonal, coupling, variances = (
         np.zeros((0, 0)) if part is None else np.ascontiguousarray(to_host(part).T)
-        for part in curvature.outputs
+        for part in (*curvature.outputs, curvature.variances)
     )
-    bend = ((X * X).T @ to_host(curvature.variances))[places] + ridge + TINY
-    pulls, shared = np.zeros_like(diagonal), np.zeros(X.shape[0])
-    w, enough = model.w.copy(), _FORCING * np.max(model.subgradient() ** 2 / bend)
-    _compiled("on_columns")(
-        (X.data, X.indices.astype(np.uint32), X.indptr.astype(np.int64)),
-        places,
-        (diagonal, coupling, ridge, bend),
-        (pulls, shared),
-        w,
-        model.gradient.copy(),
-        *model.kink,
-        enough,
-        n_sweeps,
+    kind, bend = f"{A.dtype} {is_sparse(A)}", ridge + TINY
+    _compiled("diagonal_of_columns", kind)(*matrix, places, variances, bend)
+    state = np.concatenate([model.w, model.gradient, np.zeros(diagonal.size + coupling.shape[1])])
+    ends, inverse = np.cumsum([size, size, diagonal.size]), 1 / (diagonal.ravel() + 1e-300)
+    w, g, pulls, shared = np.split(state, ends)
+
+    def bend_of(at: Host) -> float:
+        move, pulls, shared = at[:size] - model.w, at[ends[1] : ends[2]], at[ends[2] :]
+        return float(pulls @ (pulls * inverse) - shared @ shared + ridge @ (move * move)) / 2
+
+    terms, changes = (diagonal, coupling, ridge, bend), (pulls.reshape(diagonal.shape), shared)
+    sweep = functools.partial(
+        _compiled("on_columns", kind), *matrix, places, terms, changes, w, g, *model.kink
     )
-    of_rows = np.vdot(pulls, pulls / (diagonal + 1e-300)) - shared @ shared
-    return Landing(w, float(of_rows + ridge @ (w - model.w) ** 2) / 2, False)
+    enough = model.forcing * np.max(model.subgradient() ** 2 / bend)
+    arrived = _descend(sweep, state, model, bend_of, enough, n_sweeps)
+    return Landing(w, bend_of(state), False, arrived)
 
 
-def _compiled(name: str) -> Callable[..., bool]:
-    loop: Callable[..., bool] = resolved("numba.coordinate_descent:loop")(name)
+def _compiled(name: str, kind: str = "") -> Callable[..., float]:
+    loop: Callable[..., float] = resolved("numba.coordinate_descent:loop")(name, kind)
     return loop

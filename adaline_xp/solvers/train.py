@@ -90,15 +90,15 @@ def train(
     plan, shape = make_plan(data, job), data.shape
     stacked = plan.solver == "gradient descent"
     n_columns = shape.n_features + shape.n_outputs * (len(runs) if stacked else 1)
-    compiled = not stacked and plan.kernel == "numba gradient"
-    with data.active(), serial_blas(shape.n_rows, n_columns, compiled):
+    with data.active(), serial_blas(shape.n_rows, n_columns):
         diagnosis.check_loss(runs[0], problem)
         if stacked:
             solver = first_order_solver(problem, plan, job, runs, starts)
             return drive(solver, problem, online, monitor, progress)
         prepared = Prepared(problem, plan, job, runs[0])
         # A factor is a small table, however many rows went into it.
-        with serial_blas(prepared.size.n_rows, n_columns):
+        compiled = prepared.plan.kernel in ("numba gradient", "numba sparse gradient")
+        with serial_blas(prepared.size.n_rows, n_columns, compiled):
             if monitor is None and (len(runs) > 1 or lender):
                 return _along_path(prepared, runs, starts, lender, progress)
             lone = FullBatch(prepared, runs[0], starts[0])

@@ -28,11 +28,8 @@ class Point(NamedTuple):
     places: dict[str, int]
     #: Unfitted. With `eta_rel`, its `eta` is that multiple.
     model: Adaline
-
-    def settings(self) -> Settings:
-        """As far as they are known without y."""
-        parameters = settings.parameters_of(self.model)
-        return settings.resolve(parameters, is_classifier(self.model), False)
+    #: As far as they are known without the data.
+    settings: Settings
 
 
 def require_few_runs(n_runs: int) -> None:
@@ -67,10 +64,10 @@ def _point(grid: Grid, places: dict[str, int], estimator: Adaline) -> Point:
         model.eta = checks.number(
             "eta_rel", values["eta_rel"], "a positive number", lambda x: x > 0
         )
-    point = Point(values, places, model)
-    if not point.settings().loss.curvature and "eta_rel" in values:
+    run = settings.resolve(settings.parameters_of(model), is_classifier(model), False)
+    if not run.loss.curvature and "eta_rel" in values:
         raise ValueError(f"eta_rel needs a safe step, and loss={model.loss!r} has none. Use eta.")
-    return point
+    return Point(values, places, model, run)
 
 
 def expand(grid: Grid, estimator: Adaline) -> list[Point]:

@@ -81,7 +81,7 @@ class Identity(NamedTuple):
 
 
 def _is_random(point: Point) -> bool:
-    run = point.settings()
+    run = point.settings
     in_batches = run.batch_size is not None and (run.shuffle or not run.activation.starts_at_zero)
     return run.eta is not None or in_batches
 

@@ -21,7 +21,7 @@ from adaline_xp.estimators.validation import Validation
 from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
 from adaline_xp.settings import Settings, penalty_factors
-from adaline_xp.solvers import feature_statistics
+from adaline_xp.solvers import factor, feature_statistics
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
 from adaline_xp.solvers.held_out import HeldOut, blaming
@@ -103,13 +103,15 @@ class Stacks:
         self.data = self.problem.data
         self.transfer_seconds = transfer_seconds + time.perf_counter() - start
         self._eigenvalues: dict[Hashable, float] = {}
-        self._factors: Callable[[], list[Factor]] | None = None
+        #: The factor of the rows, and that of the held-out ones if they have one.
+        quick = functools.partial(factor.reduce_rows, self.data, model.algorithm, quick=True)
+        self._factor: Callable[[], Factor] = functools.cache(quick)
+        self._held_out_factor: Factor | None = None
 
     def use(self, factors: FoldFactors, fold: int | None) -> None:
-        own = functools.cache(functools.partial(factors.without, fold))
-        self.problem = self.problem._replace(factor=own)
-        if fold is not None:
-            self._factors = lambda: [own(), factors.held_out[fold]]
+        self._factor = functools.cache(functools.partial(factors.without, fold))
+        self.problem = self.problem._replace(factor=self._factor)
+        self._held_out_factor = None if fold is None else factors.held_out[fold]
 
     def _eigenvalue(self, settings: Settings) -> float:
         """λ for the batches of a run, which for a full batch is λmax."""
@@ -148,9 +150,8 @@ class Stacks:
         if own[0].n_iter_no_change:
             monitor = EpochMonitor(self._watched_rows(models[0]), own[0].n_iter_no_change, None)
         starts = [Start()] * len(own)
-        outcomes = train(
-            self.problem, own, starts, monitor=monitor, lender=lender, progress=progress
-        )
+        problem = self.problem._replace(factor=self._factor) if own[0].eta is None else self.problem
+        outcomes = train(problem, own, starts, monitor=monitor, lender=lender, progress=progress)
         for model, settings, outcome in zip(models, own, outcomes, strict=True):
             if not outcome.error:
                 access.adopt(model, outcome, self.problem, settings, outcome.costs)
@@ -159,9 +160,11 @@ class Stacks:
     def _tables(self, first: Fitted, scoring: Scoring) -> list[Table]:
         """The rows to score: those trained on, and any held out."""
         solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
-        if self._factors and solved and scoring.quadratic and not is_classifier(first.model):
-            return [Table(*factor.data(None)) for factor in self._factors()]
-        return self.tables
+        if not (solved and scoring.quadratic) or is_classifier(first.model):
+            return self.tables
+        held_out = self._held_out_factor
+        others = [Table(*held_out.data(None))] if held_out else self.tables[1:]
+        return [Table(*self._factor().data(None)), *others]
 
     def _on_gpu(self, model: Adaline, tables: list[Table]) -> list[HeldOut] | None:
         """The tables, to be scored where they lie. Fetching Z would take longer than a fit."""
@@ -208,8 +211,8 @@ class Stacks:
         (run, _, settings, outcome), data = fitted, self.data
         state = verdict(str(outcome.error or outcome.warning or ""), failure)
         cost = None if outcome.error else float(outcome.costs[-1])
-        # The automatic solver has no use for λmax, which would take as many passes as a fold.
-        skips = run.split is not None and settings.eta is None
+        # The automatic solver has no use for λmax, which would take as many passes as a fit.
+        skips = settings.eta is None
         return labels(run) | {
             "n_samples": len(self.rows.y),
             **state | ({"status": "diverged"} if outcome.error else {}),

@@ -59,7 +59,7 @@ class Trainer:
     def _share_factors(self, stacks: Stacks, run: Run, whole: Table) -> None:
         model, splits = run.point.model, self.splits[run.repeat or 0]
         plain_rows = run.draw.n_samples is None and getattr(model, "class_weight", None) is None
-        if not (splits and plain_rows and run.point.settings().loss is LEAST_SQUARES):
+        if not (splits and plain_rows and run.point.settings.loss is LEAST_SQUARES):
             return
         key = run.draw, id(splits)
         if run.split and (self._factors is None or self._factors[0] != key):
@@ -95,10 +95,10 @@ class Trainer:
         """Runs of one family have the same targets and subsets, and in folds the same method."""
         model, method = run.point.model, None
         if run.split:
-            method = stacking_key(run.point.settings(), self.design.n_rows), bool(model.batch_size)
+            method = stacking_key(run.point.settings, self.design.n_rows), bool(model.batch_size)
         return (
             run.draw,
-            run.point.settings().activation_name,
+            run.point.settings.activation_name,
             repr(getattr(model, "class_weight", None)),
             method,
         )

@@ -43,7 +43,7 @@ class UserCode:
     def of(self, run: Run, row: Row) -> str | None:
         """A hash for the run that gave this row. None if it called no function."""
         model = run.point.model
-        n_batches = -(-row["n_samples"] // run.point.settings().rows_per_batch(row["n_samples"]))
+        n_batches = -(-row["n_samples"] // run.point.settings.rows_per_batch(row["n_samples"]))
         found = [
             # Its operations and constants fix a loss's value everywhere.
             self._reading(trace, model.loss, 2),

@@ -35,7 +35,7 @@ def _changed(estimator: Adaline) -> dict[str, Any]:
 
 def _new_meaning(point: Point) -> tuple[Any, ...] | None:
     """What a run does, if that is not what release 0.1 did with the same hash."""
-    run = point.settings()
+    run = point.settings
     implied = point.model.penalty == "auto" and run.l2 > 0
     # Least squares and ridge were solved to the end then too.
     solved = run.loss is LEAST_SQUARES and not run.l1 and run.default_tol and run.n_iter >= 30

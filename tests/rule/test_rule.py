@@ -38,7 +38,7 @@ def test_the_gradient_is_that_of_the_cost(jax, activation, loss):
 @given(seed=seeds, spread=st.sampled_from([1e-6, 1, 30, 1000]))
 def test_losses_hold_at_any_score(activation, loss, seed, spread):
     z = np.random.default_rng(seed).normal(0, spread, (12, 3))
-    z = np.minimum(z, 700) if activation == "exp" else z
+    z = np.clip(z, -700, 700) if activation == "exp" else z
     Y = targets_of(np.arange(12) % 3, activation)
     with np.errstate(over="ignore"):
         found = ACTIVATIONS[activation].losses[loss].function(np, z, Y)

@@ -238,3 +238,29 @@ def test_a_dead_dimension_of_an_embedding_gets_no_weight_under_l2():
     X, y = clouds(200, 4, 3, "float32")
     X[:, 0] *= 1e-33
     assert abs(AdalineClassifier(alpha=0.01).fit(X, y).coef_[:, 0]).max() < 1e-9
+
+
+def _wide(n_rows=200, n_features=3000):
+    random = np.random.default_rng(0)
+    X = np.cumsum(random.normal(size=(n_rows, n_features)), axis=1)
+    X = X[:, 3:] - X[:, :-3] + 1  # Neighbours are correlated.
+    return X, X[:, ::300] @ random.normal(size=10) + random.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_wide_lasso(backend, dtype, offset):
+    X, y = _wide()
+    X = (X + offset * (np.arange(X.shape[1]) == 300)).astype(dtype)
+    model = AdalineRegressor(penalty="l1", alpha=0.1).fit(backend.put(X), y)
+    peer = Lasso(0.1, tol=1e-9, max_iter=10**5).fit(X.astype(float), y)
+    task = task_of(model, X, y)
+    assert task.value(weights_of(model)) <= task.value(weights_of(peer)) * (1 + 1e-3)
+    assert model.n_iter_ < 15
+
+
+def test_a_wide_ridge_penalty_takes_few_iterations():
+    X, y = _wide()
+    model = AdalineClassifier(alpha=0.01).fit(X, y > np.median(y))
+    assert model.gap_ < 1e-3
+    assert model.n_iter_ < 16

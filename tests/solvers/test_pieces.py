@@ -2,12 +2,18 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from adaline_xp.data import host
+from adaline_xp.data.dataset import Arrays
 from adaline_xp.data.device import HOST
-from adaline_xp.rule.gradient import Block
+from adaline_xp.kernels.numba import set_up
+from adaline_xp.rule import statistics
+from adaline_xp.rule.gradient import Block, Coding
 from adaline_xp.rule.losses import ACTIVATIONS
 from adaline_xp.solvers import factor, line_search, preconditioners, subproblem
 from adaline_xp.solvers.coordinates import Coordinates
@@ -18,6 +24,7 @@ from adaline_xp.solvers.penalties import Kink, Penalty
 from adaline_xp.solvers.preconditioners.protocol import Inputs
 from adaline_xp.solvers.problem import count_observations
 from adaline_xp.solvers.rows import Table
+from adaline_xp.solvers.sample import InPlace, Sample, design
 from adaline_xp.solvers.stream import quadratic
 
 SEEDS = st.integers(0, 10**6)
@@ -60,7 +67,7 @@ def test_a_loss_keeps_its_contract(name, seed):
     seed=SEEDS,
     l2=st.sampled_from([0, 1e-3, 1]),
     l1=st.sampled_from([0, 0.01, 1]),
-    ratio=st.sampled_from([1, 3]),
+    ratio=st.sampled_from([1, 1e30]),
 )
 def test_a_penaltys_gap_bounds_the_distance_and_closes_at_the_optimum(seed, l2, l1, ratio):
     """The loss is ½‖θ − target‖², whose optimum is the penalty's proximal point."""
@@ -75,9 +82,8 @@ def test_a_penaltys_gap_bounds_the_distance_and_closes_at_the_optimum(seed, l2, 
         return cost + value, penalty.duality_gap(theta, theta - target + slope, cost)
 
     least, closed = value_and_gap(best)
-    value, gap = value_and_gap(
-        best + slopes * random.normal(0, 10 ** random.uniform(-3, 0), (6, 2))
-    )
+    moved = best + slopes * random.normal(0, 10 ** random.uniform(-3, 0), (6, 2))
+    value, gap = value_and_gap(np.where(below > 1e9, np.abs(moved), moved))
     assert gap >= value - least - 1e-12
     assert closed < 1e-12 if l1 or l2 else closed == np.inf
     assert_allclose(penalty.subgradient(best, best - target + l2 * slopes * best), 0, atol=1e-12)
@@ -197,3 +203,74 @@ def test_a_summary_keeps_one_outputs_curvature(form):
 def test_weights_count_as_repeats_or_as_their_effective_size(weight, count, unit):
     weight = unit * np.array(weight, float)
     assert count_observations(weight, weight.sum()) == pytest.approx(count)
+
+
+@given(seed=SEEDS, m=st.integers(1, 3), density=st.sampled_from([0.1, 1]))
+def test_rows_in_place_act_as_their_copy(seed, m, density):
+    random = np.random.default_rng(seed)
+    X, weight, V = random.normal(3, 1, (30, 40)), np.full(30, 1 / 30), random.random((30, m))
+    where = Coordinates(X.mean(axis=0), random.random(41) * (np.arange(41) != 7))
+    copy, rows = Sample(np, design(HOST, X, where, float), weight), InPlace(X, where, weight)
+    for _ in range(3):  # Later columns come from those that it keeps.
+        theta = random.normal(size=(41, m)) * (random.random((41, 1)) < density)
+        at = np.flatnonzero(random.random(41) < 0.4)
+        for method, arguments in {
+            "scores": [theta],
+            "sums": [V],
+            "squared_sums": [V],
+            "columns": [at],
+            "sums_among": [at, V],
+        }.items():
+            found, expected = (getattr(sample, method)(*arguments) for sample in (rows, copy))
+            assert_allclose(found, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("held", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("loss", "m"), [(LOGISTIC, 1), (SOFTMAX, 3)])
+def test_descent_on_columns_finds_the_minimum_of_the_matrix(held, loss, m):
+    curvature, H = curvature_of(loss, m, spread=0.3)
+    places, ridge = np.divmod(np.arange(7 * m), m), np.full(7 * m, 1e-3)
+    pull, l1 = np.random.default_rng(0).normal(0, 0.1, 7 * m), np.full(7 * m, 0.05)
+    model = subproblem.Model(np.zeros(7 * m), -pull, Kink(l1, l1), forcing=1e-16)
+    A = Sample(np, held(curvature.sample.A), curvature.sample.weight).columns(np.arange(7))
+    w, bend, _, arrived = subproblem.with_columns(curvature, A, places, ridge, model, 2000)
+    H += np.diag(ridge)
+    assert arrived
+    assert 0 < np.count_nonzero(w) < len(w)
+    assert_allclose(model._replace(w=w, gradient=H @ w - pull).subgradient(), 0, atol=1e-7)
+    assert bend == pytest.approx(w @ H @ w / 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n_rows", [1, 6, 1001])
+def test_the_compiled_set_up_gives_the_plain_statistics(dtype, n_rows):
+    random = np.random.default_rng(0)
+    X, Y = (random.normal(5, 1, (n_rows, n)).astype(dtype) for n in (19, 1))
+    centre, scale = random.random(19).astype(dtype), random.random(20)
+    for weight in (None, random.random(n_rows).astype(dtype)):
+        data = host.place(Arrays(X, Y, weight), Coding(1), X.dtype)
+        found = *set_up.feature_moments(data, centre), *set_up.deviations(data, centre, scale)
+        expected = (
+            *data.reduce(statistics.feature_moments, centre),
+            *data.reduce(statistics.absolute_deviations, centre),
+            data.row_norms(centre, scale),
+        )
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_allclose(ours, theirs, rtol=100 * np.finfo(dtype).eps)
+
+
+@given(
+    seed=SEEDS, noise=st.sampled_from([1, 1e-2, 1e-5, 0]), unit=st.sampled_from([1e-20, 1, 1e18])
+)
+def test_a_quick_factor_keeps_the_directions_that_cancel(seed, noise, unit):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(3000, 12))
+    X[:, 1] = X[:, 0] + noise * X[:, 1]
+    Y = X[:, 2:3] + noise * random.normal(size=(3000, 1))
+    X, Y = np.float32(unit * X), np.float32(unit * Y)
+    data = host.place(Arrays(X, Y), Coding(1), X.dtype)
+    with data.active():
+        rows = factor.reduce_rows(data, quick=True).data(None)
+    found, expected = (np.c_[a, b].astype(float) / unit for a, b in (rows[:2], (X, Y)))
+    found, expected = (scipy.linalg.svdvals(a) / len(a) ** 0.5 for a in (found, expected))
+    assert_allclose(found, expected, rtol=1e-5, atol=1e-7)

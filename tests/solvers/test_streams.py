@@ -147,6 +147,12 @@ def test_a_long_stream_under_each_objective(small_window, options):
     assert_learns_as_fit_does(AdalineClassifier(**options), *raw_classes(4000), [40, 600])
 
 
+@pytest.mark.parametrize("activation", ["tanh", "softmax"])
+def test_a_saturating_loss_does_not_run_off(small_window, activation):
+    model = AdalineClassifier(activation=activation, loss="squared")
+    assert_learns_as_fit_does(model, *raw_classes(4000, seed=10), [40])
+
+
 @settings(max_examples=6)
 @given(seed=st.integers(0, 10**6), size=st.integers(30, 3000), m=st.integers(2, 5))
 def test_any_table_in_any_chunks(seed, size, m):

@@ -18,6 +18,14 @@ from adaline_xp.kernels.tracing import Program
 
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 helper = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+#: A helper whose sums may be taken in any order, and so in vectors.
+summing = njit(
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    fastmath={"reassoc", "contract"},
+    **OPTIONS,
+)
 #: For a thin layer around large helpers, which LLVM would otherwise optimise once more.
 inlined = njit(inline="always", **OPTIONS)
 

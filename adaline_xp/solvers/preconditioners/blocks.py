@@ -12,9 +12,10 @@ from adaline_xp._types import Array
 from adaline_xp.data.libraries import to_host
 from adaline_xp.rule import sampling
 from adaline_xp.solvers.cost import MOST_ELEMENTS, Size, work
-from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.preconditioners import cholesky
 from adaline_xp.solvers.preconditioners.protocol import Inputs, Recipe
+from adaline_xp.solvers.sample import TINY
 
 #: What rounding leaves of a float32 matrix of unit diagonal. A block whose inverse comes within a
 #: tenth of the reciprocal has lost that direction, and is made again in float64.

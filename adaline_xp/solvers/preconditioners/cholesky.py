@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adaline_xp._types import Array, Namespace
+from adaline_xp._types import Array, Host, Namespace
 
 #: Below this size, a library's own inverse is as quick as products.
 _LEAST_HALF = 32
@@ -32,6 +32,18 @@ def inverse_root(xp: Namespace, H: Array) -> Array:
     found = xp.zeros_like(H)
     found[..., :half, :half], found[..., half:, half:] = first, second
     found[..., half:, :half] = -(second @ (below @ first))
+    return found
+
+
+def lower_inverse(L: Host) -> Host:
+    """By halves too. SciPy's has a BLAS of its own, whose threads would spin against NumPy's."""
+    if (half := len(L) // 2) < _LEAST_HALF:
+        return np.linalg.inv(L)
+    found = np.zeros_like(L)
+    found[:half, :half], found[half:, half:] = map(
+        lower_inverse, (L[:half, :half], L[half:, half:])
+    )
+    found[half:, :half] = -found[half:, half:] @ (L[half:, :half] @ found[:half, :half])
     return found
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from adaline_xp._types import Array
 from adaline_xp.solvers.cost import MOST_ELEMENTS, Size, work
-from adaline_xp.solvers.curvature import TINY
 from adaline_xp.solvers.preconditioners.cholesky import identity
 from adaline_xp.solvers.preconditioners.protocol import Inputs, Recipe
+from adaline_xp.solvers.sample import TINY
 
 #: More outputs than this hardly compete in pairs, and keep their own axes.
 _MOST_ROTATED = 128
@@ -71,7 +71,7 @@ class Kronecker:
     def __init__(self, rank: int, inputs: Inputs) -> None:
         curvature, sample = inputs.curvature, inputs.curvature.sample
         self.xp = xp = sample.xp
-        self.dtype, self.rotation, self.diagonal = sample.A.dtype, None, curvature.diagonal
+        self.dtype, self.rotation, self.diagonal = sample.dtype, None, curvature.diagonal
         basis = inputs.previous.basis if isinstance(inputs.previous, Kronecker) else None
         if not rank or basis is None or basis.rank != rank:
             basis = _basis(inputs, rank) if rank else None
@@ -84,13 +84,17 @@ class Kronecker:
             self.rotation = self._rounded(U)
             weight = xp.abs(diagonal @ (U * U) - (coupling @ U) ** 2)
             totals = xp.sum(weight, axis=0) + TINY
-            means = sample.A.T @ self._rounded(weight / totals)
+            means = self._rounded(sample.sums(weight / totals))
         else:
             weight, totals, means = curvature.variances, curvature.totals, curvature.means
         self.totals, weight = self._rounded(totals), self._rounded(weight)
         self.means = means[1:, :] * means[:1, :]  # With no bias, that row is 0.
-        if basis is None or basis.n_outside:
-            plain = self._centred((sample.squares.T @ weight)[1:, :], self.means)
+        wide = basis is None and curvature.complete and not sample.sparse and self.diagonal is None
+        self._n_rows = sample.shape[0] if wide and sample.shape[0] < sample.shape[1] else None
+        if self._n_rows:  # The features are standardised, and `_invert` needs no more than that.
+            plain = xp.broadcast_to(self.totals, self.means.shape)
+        elif basis is None or basis.n_outside:
+            plain = self._centred(sample.squared_sums(weight)[1:, :], self.means)
         #: The curvature of the loss along each direction, and the mean of those outside the basis.
         self.spectrum: Array
         self.outside: Array | None = None
@@ -138,6 +142,13 @@ class Kronecker:
         self._bias = 1 / (self.totals + self._rounded(bias[0, :]))
         floor = TINY if self.basis is None else self.rounding * xp.mean(self.spectrum) + TINY
         self._inverse, self._outside = 1 / (self.spectrum + (along + floor)), None
+        self._jacobi = self._inverse
+        if self._n_rows:
+            # With more features than rows, all is flat outside their span. Steps in the ridge's
+            # metric stay within it, where the mean eigenvalue is the trace over the rows.
+            typical = xp.exp(xp.mean(xp.log(self.spectrum / (along + floor) + TINY), axis=0))
+            level = (along + floor) * (1 + typical * (along.shape[0] / self._n_rows))
+            self._inverse = xp.minimum(self._inverse, 1 / level)
         if self.outside is not None:
             floor = max(self.rounding, 1e-10) * xp.max(self.spectrum, axis=0) + TINY
             self._outside = 1 / (self.outside + outside + floor)
@@ -151,7 +162,7 @@ class Kronecker:
         if self._determined is not None:
             return self._determined
         xp, (along, outside) = self.xp, self._ridge
-        count = xp.sum(1 - along * self._inverse, dtype=xp.float64)
+        count = xp.sum(1 - along * self._jacobi, dtype=xp.float64)
         if self.basis is not None and self._outside is not None:
             count = count + self.basis.n_outside * xp.sum(1 - outside * self._outside)
         self._determined = count

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from adaline_xp._types import Array, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.solvers.cost import MOST_ELEMENTS, Size, work
-from adaline_xp.solvers.curvature import TINY
 from adaline_xp.solvers.preconditioners.protocol import Inputs, Recipe
+from adaline_xp.solvers.sample import TINY
 
 #: The elements of the rows that are multiplied at a time, and the fewest rows.
 _BLOCK_ELEMENTS, _LEAST_ROWS = 1 << 17, 512
@@ -33,7 +33,7 @@ class Weights(NamedTuple):
 def hessian_among(inputs: Inputs, A: Array, weights: Weights) -> tuple[Array, Array]:
     """The Hessian among some weights, scaled to a unit diagonal, and the factors that scale it.
 
-    `inputs.ridge` has an entry for each of them.
+    `inputs.ridge` has an entry for each of them. With one output, they are A's columns in order.
     """
     curvature, xp = inputs.curvature, inputs.curvature.sample.xp
     coupling, lone = curvature.outputs.coupling, curvature.variances.shape[1] == 1
@@ -42,7 +42,7 @@ def hessian_among(inputs: Inputs, A: Array, weights: Weights) -> tuple[Array, Ar
         factors = [xp.astype(factors[0], A.dtype, copy=False)]
 
     def products(at: slice) -> Sums:
-        X = xp.take(A[at, :], weights.features, axis=1)
+        X = A[at, :] if lone else xp.take(A[at, :], weights.features, axis=1)
         tables = [
             X * (f[at, :] if lone else xp.take(f[at, :], weights.outputs, axis=1)) for f in factors
         ]

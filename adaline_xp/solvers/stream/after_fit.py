@@ -9,13 +9,15 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.data.device import Device
 from adaline_xp.data.libraries import to_host
+from adaline_xp.data.threads import all_of_blas
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.cost import MOST_ELEMENTS
-from adaline_xp.solvers.curvature import TINY, Curvature
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.least_squares import LeastSquares
 from adaline_xp.solvers.minimiser import Minimiser
 from adaline_xp.solvers.preconditioners import cholesky
 from adaline_xp.solvers.preparation import Prepared
+from adaline_xp.solvers.sample import TINY, InPlace
 from adaline_xp.solvers.stream import state, window
 from adaline_xp.solvers.stream.quadratic import Hessian, Quadratic, diagonal_hessian
 from adaline_xp.solvers.stream.state import Stream
@@ -28,11 +30,14 @@ _ROWS = 4096
 def _hessian(algebra: Device, curvature: Curvature, inverse: Host, dense: bool) -> Hessian:
     """One matrix, of which each output has a share. `inverse` undoes the features' scale."""
     sample, xp, variances = curvature.sample, curvature.sample.xp, curvature.variances
+    if not dense and isinstance(sample, InPlace):  # Its columns have a mean square of 1.
+        return diagonal_hessian(curvature.totals[:, None] * inverse**2)
     if not dense:
-        diagonal = to_host(sample.squares.T @ sample.rounded(variances))
+        diagonal = to_host(sample.squared_sums(variances))
         return diagonal_hessian(diagonal.T * inverse**2)
     B = sample.dense * sample.rounded(xp.sqrt(xp.sum(variances, axis=1, keepdims=True)))
-    H, totals = algebra.get_all(xp.astype(B.T @ B, xp.float64), curvature.totals)
+    with all_of_blas(2 * B.shape[0] * B.shape[1] ** 2):
+        H, totals = algebra.get_all(xp.astype(B.T @ B, xp.float64), curvature.totals)
     lengths = np.sqrt(H.diagonal()) + TINY
     unit = H / lengths / lengths[:, None]
     np.fill_diagonal(unit, 1 + 1e-12)
@@ -72,6 +77,6 @@ def stream_after(
     else:
         curvature = objective.curvature(point.theta, objective.size.sample_size(_ROWS, narrow))
     inverse = np.divide(1, where.scale, np.zeros_like(where.scale), where=where.scale > 0)
-    narrow &= curvature.sample.A.shape[0] * n <= MOST_ELEMENTS
+    narrow &= curvature.sample.shape[0] * n <= MOST_ELEMENTS
     hessian = _hessian(objective.algebra, curvature, inverse, narrow).scaled(total)
     return stream.with_quadratic(Quadratic(W, point.cost * total, G.T * (inverse * total), hessian))

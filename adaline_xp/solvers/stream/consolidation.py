@@ -34,8 +34,8 @@ from adaline_xp.solvers.strength import StrengthSearch
 #: The precision, in nats, of the bias of a class that is yet to come, and of a standardised weight
 #: that has no penalty. Without it they would run off, and leave no curvature to remember.
 _WEAK = 0.03
-#: A preconditioner serves until the sample weight, or a feature's scale, has changed by this ratio.
-_MOST_CHANGE = 1.5
+#: Coordinates serve until a feature's scale has changed, or the sample weight grown, by so much.
+_MOST_CHANGE, _MOST_GROWTH = 1.5, 4
 #: A large chunk's curvature is summarised from this many windows of its rows.
 _SAMPLED_WINDOWS = 2
 
@@ -91,8 +91,9 @@ class _Consolidation:
 
     @staticmethod
     def _still_fits(last: Stepper, scale: Host, total_weight: float) -> bool:
-        new, old = np.r_[total_weight, scale], np.r_[last.total_weight, last.scale]
-        return bool(np.all((new <= _MOST_CHANGE * old) & (old <= _MOST_CHANGE * new)))
+        grown, new, old = total_weight / last.total_weight, scale, last.scale
+        alike = np.all((new <= _MOST_CHANGE * old) & (old <= _MOST_CHANGE * new))
+        return bool(alike) and 1 / _MOST_CHANGE <= grown <= _MOST_GROWTH
 
     def _table(self, rows: Block) -> Table:
         float64 = rows.X.size <= SMALL or is_sparse(rows.X) or self.call.problem.data.dtype == float

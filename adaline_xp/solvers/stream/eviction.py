@@ -15,8 +15,9 @@ from adaline_xp.rule.losses import LEAST_SQUARES, OutputHessian
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import coordinates, factor
 from adaline_xp.solvers.coordinates import Coordinates
-from adaline_xp.solvers.curvature import TINY, Curvature, Sample
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.rows import Table
+from adaline_xp.solvers.sample import TINY, Sample
 from adaline_xp.solvers.stream import moments, quadratic, window
 from adaline_xp.solvers.stream.quadratic import Quadratic, QuadraticTerm
 from adaline_xp.solvers.stream.state import Stream
@@ -63,11 +64,13 @@ def _class_drift(stream: Stream, rows: Block, settings: Settings) -> float:
     )
 
 
-def _movement(stream: Stream, rows: Block, variances: Host, n_sampled: float) -> float:
+def _movement(
+    stream: Stream, table: Table, where: Coordinates, variances: Host, n_sampled: float
+) -> float:
     """From 0 to 1: how far the scores may yet move, as far as a sample could follow them."""
     moved = 1.0
     if stream.anchor is not None:
-        scores = window.scores(window.centred(rows, stream.centre), stream.W - stream.anchor)
+        scores = table.sample.scores(where.theta(stream.W - stream.anchor))
         moved = _REACH * np.sqrt(np.vdot(variances, scores**2) / (variances.sum() + TINY))
     enough = n_sampled / (_ROWS_PER_WEIGHT * stream.W.size)
     return float(_MOST_SAMPLED * min(moved, 1) * min(enough, 1) ** 2)
@@ -87,7 +90,8 @@ def _variances(table: Table, theta: Host) -> Host:
 
 def _chances(table: Table, variances: Host, capacity: int, drift: float) -> Host:
     """Each row's chance to stay. A quadratic errs most for rows of high leverage."""
-    lengths = table.sample.squares @ np.ones(table.sample.A.shape[1])
+    A = table.sample.A
+    lengths = table.sample.squares.sum(axis=1) if table.sample.sparse else np.vecdot(A, A)
     leverage = lengths * (variances @ (1 / (variances.sum(axis=0) + TINY)))
     influential = np.argsort(-leverage, kind="stable")[: int(_INFLUENTIAL * capacity) + 1]
     leverage[influential] = 0
@@ -142,7 +146,9 @@ def evicted(
         _class_drift(stream, rows, settings),
         settings.loss is LEAST_SQUARES,
     )
-    drift = 0.0 if exact else max(classes, _movement(stream, rows, variances, _SAMPLED * capacity))
+    moved = _movement(stream, table, where, variances, _SAMPLED * capacity)
+    # A cost that saturates could not hold back the slope that makes up for a sample's error.
+    drift = 0.0 if exact else max(classes, moved * (not settings.loss.saturates))
     chance = _chances(table, variances, capacity, drift)
     stays = sampling.is_drawn(np, chance)
     unweighted = window.select(rows, np.flatnonzero(stays))

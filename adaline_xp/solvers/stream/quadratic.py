@@ -9,9 +9,9 @@ import numpy as np
 from adaline_xp._types import Host
 from adaline_xp.rule.losses import OutputHessian
 from adaline_xp.solvers import curvature as curvatures
-from adaline_xp.solvers.curvature import TINY, Curvature, Sample
-from adaline_xp.solvers.preconditioners.kronecker import Kronecker
-from adaline_xp.solvers.preconditioners.protocol import Inputs
+from adaline_xp.solvers.curvature import Curvature
+from adaline_xp.solvers.preconditioners import cholesky
+from adaline_xp.solvers.sample import TINY, Sample
 
 
 class Hessian(NamedTuple):
@@ -78,23 +78,35 @@ class QuadraticTerm(NamedTuple):
 def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
     """The sum of curvatures that couple no outputs, in the units of X.
 
-    A `dense` one has the form of EKFAC: a direction for each output's mean, and eigenvectors that
-    all outputs share. That is exact for one output, and for least squares.
+    A `dense` one has a direction for each output's mean. The others are the rows of a Cholesky
+    factor of all outputs together, along which each one's own curvature is measured, as in EKFAC.
+    That is exact for one output, and for least squares.
     """
     inverse = np.divide(1, scale, np.zeros_like(scale), where=scale > 0)
     if not dense:
-        diagonal = sum(part.plus(part.sample.squares.T @ part.variances) for part in parts)
+        diagonal = sum(part.plus(part.sample.squared_sums(part.variances)) for part in parts)
         return diagonal_hessian(np.asarray(diagonal).T * inverse**2)
     whole = curvatures.added(parts)
-    n, m = len(scale) - 1, whole.variances.shape[1]
-    form = Kronecker(n, Inputs(whole, np.full((1 + n, 1), TINY**0.5), 0.0))
-    assert form.basis is not None
-    lengths = np.linalg.norm(slopes := (form.basis.vectors / form.basis.metric).T, axis=1)
-    directions = np.block(
-        [[np.ones((m, 1)), form.means.T], [np.zeros((len(slopes), 1)), slopes / lengths[:, None]]]
-    )
+    sample, m, means = whole.sample, whole.variances.shape[1], whole.means[1:] * whole.means[:1]
+    A, shares = sample.dense, whole.totals / whole.totals.sum()
+    pooled = sample.rounded(means @ shares)
+    B = A[:, 1:] - A[:, :1] * pooled
+    roots = sample.rounded(np.sqrt(whole.variances.sum(axis=1, keepdims=True)) + TINY**0.5)
+    B *= roots
+    H = (B.T @ B).astype(float)
+    lengths = np.sqrt(H.diagonal()) + TINY**0.5
+    H /= np.outer(lengths, lengths)
+    np.fill_diagonal(H, 1 + 64 * np.finfo(sample.dtype).eps)
+    lower = cholesky.with_shift(cholesky.root, np, H)
+    R, T = lower.T * lengths, cholesky.lower_inverse(lower).T / lengths[:, None]
+    white = B @ sample.rounded(T)
+    white *= white
+    second = white.T @ sample.rounded(whole.variances / roots**2)
+    spectrum = np.abs(second - (T.T @ (means - pooled[:, None])) ** 2 * whole.totals)
+    norms = np.linalg.norm(R, axis=1, keepdims=True)
+    directions = np.block([[np.ones((m, 1)), means.T], [np.zeros((len(R), 1)), R / norms]])
     return Hessian(
         directions * inverse,
-        np.vstack([np.diag(whole.totals), form.spectrum * lengths[:, None] ** 2]),
+        np.vstack([np.diag(whole.totals), spectrum * norms**2]),
         None if whole.diagonal is None else whole.diagonal.T * inverse**2,
     )
