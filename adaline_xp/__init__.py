@@ -9,7 +9,9 @@ from adaline_xp.estimators.classifier import AdalineClassifier
 from adaline_xp.estimators.regressor import AdalineRegressor
 from adaline_xp.estimators.validation import EpochInfo
 from adaline_xp.filter import LMSFilter
-from adaline_xp.studies.power_law import PowerLaw
+from adaline_xp.studies.critical_batch import CriticalBatchSize
+from adaline_xp.studies.loading import load_sweep
+from adaline_xp.studies.power_law import JointPowerLaw, PowerLaw
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.sweep import sweep
 
@@ -18,8 +20,10 @@ __all__ = [
     "AdalineClassifier",
     "AdalineRegressor",
     "BackendError",
+    "CriticalBatchSize",
     "DivergenceError",
     "EpochInfo",
+    "JointPowerLaw",
     "KernelWarning",
     "LMSFilter",
     "PowerLaw",
@@ -27,6 +31,7 @@ __all__ = [
     "datasets",
     "functional",
     "load",
+    "load_sweep",
     "plot",
     "sweep",
 ]

@@ -14,6 +14,9 @@ from adaline_xp.checks import choice, count, flag, number, scalar
 from adaline_xp.rule.losses import ACTIVATIONS, Activation, Loss, huber
 from adaline_xp.rule.user_loss import user_loss
 
+#: The strength of a named penalty that is given none.
+NAMED_ALPHA = 1e-4
+
 
 class Parameters(TypedDict, total=False):
     """As the user gave them, so a value may be anything until `resolve` has checked it."""
@@ -24,6 +27,7 @@ class Parameters(TypedDict, total=False):
     backend: Any
     eta: Any
     n_iter: Any
+    max_updates: Any
     tol: Any
     n_iter_no_change: Any
     batch_size: Any
@@ -73,6 +77,7 @@ class Settings(NamedTuple):
     random_state: Any
     verbose: bool
     n_iter_no_change: int | None = None
+    max_updates: int | None = None
     #: Huber's. None for any other loss.
     epsilon: float | None = None
     positive: bool = False
@@ -99,6 +104,14 @@ class Settings(NamedTuple):
 
     def rows_per_batch(self, n_rows: int) -> int:
         return min(self.batch_size or n_rows, n_rows)
+
+    def per_epoch(self, n_rows: int) -> int:
+        return -(-n_rows // self.rows_per_batch(n_rows))
+
+    def n_updates(self, n_rows: int) -> int:
+        """The most that a fit makes."""
+        most = self.n_iter * self.per_epoch(n_rows)
+        return min(most, self.max_updates or most)
 
 
 def parameters_of(estimator: object) -> Parameters:
@@ -163,6 +176,19 @@ def penalty_factors(value: Any, n_features: int | None = None) -> Host:
     return factors.astype(float)
 
 
+def penalty_shares(penalty: Any, has_alpha: bool, l1_ratio: Any) -> tuple[float, float]:
+    """Those of L1 and of L2 in the strength."""
+    ratio = number("l1_ratio", l1_ratio, "from 0 to 1", lambda x: 0 <= x <= 1)
+    shares: dict[str | None, tuple[float, float]] = {
+        "auto": (0, int(has_alpha)),
+        None: (0, 0),
+        "l2": (0, 1),
+        "l1": (1, 0),
+        "elasticnet": (ratio, 1 - ratio),
+    }
+    return shares[choice("penalty", penalty, shares)]
+
+
 def random_weights(generator: np.random.RandomState, shape: tuple[int, int]) -> Host:
     """The textbook's start, with the bias in column 0."""
     return generator.normal(0, 0.01, shape)
@@ -203,7 +229,7 @@ def resolve(
         choice("schedule", schedule, ("constant", "invscaling"), " or a function")
     power_t = number("power_t", p["power_t"], "at least 0", lambda x: x >= 0)
     momentum = number("momentum", p["momentum"], "at least 0 and below 1", lambda x: 0 <= x < 1)
-    alpha = 1e-4
+    alpha = NAMED_ALPHA
     if _is_auto(p["alpha"]):
         alpha = 0.0
         smooth = loss.built_in and loss.hessian is not None
@@ -214,15 +240,7 @@ def resolve(
             )
     elif p["alpha"] is not None:
         alpha = number("alpha", p["alpha"], 'at least 0, None or "auto"', lambda x: x >= 0)
-    ratio = number("l1_ratio", p["l1_ratio"], "from 0 to 1", lambda x: 0 <= x <= 1)
-    shares = {
-        "auto": (0, p["alpha"] is not None),
-        None: (0, 0),
-        "l2": (0, 1),
-        "l1": (1, 0),
-        "elasticnet": (ratio, 1 - ratio),
-    }
-    l1, l2 = shares[choice("penalty", p["penalty"], shares)]
+    l1, l2 = penalty_shares(p["penalty"], p["alpha"] is not None, p["l1_ratio"])
     unnamed = p["penalty"] == "auto" and p["alpha"] is None
     manual = {"a schedule": schedule != "constant", "momentum": momentum > 0}
     for what, used in manual.items():
@@ -257,6 +275,9 @@ def resolve(
         n_iter_no_change=None
         if p["n_iter_no_change"] is None
         else count("n_iter_no_change", p["n_iter_no_change"], ", or None"),
+        max_updates=None
+        if p["max_updates"] is None
+        else count("max_updates", p["max_updates"], ", or None"),
         epsilon=epsilon,
         positive=flag("positive", p["positive"]),
         penalty_factor=None

@@ -52,7 +52,7 @@ def targets_of(y, activation):
     return np.where(hot, 1.0, -1.0 if activation in ("linear", "tanh") else 0.0)
 
 
-def plain_fit(model, X, y, weight=None):
+def plain_fit(model, X, y, weight=None, n_updates=None):
     """The weights (bias first) and the costs that `model`'s parameters ask for."""
     p, X = model.get_params(), np.asarray(X, float)
     N, activation = len(X), p["activation"].replace("auto", "sigmoid")
@@ -80,8 +80,12 @@ def plain_fit(model, X, y, weight=None):
     for epoch in range(p["n_iter"]):
         order = random.permutation(N) if p["shuffle"] and size < N else np.arange(N)
         for rows in np.split(order, range(size, N, size)):
+            if t == n_updates:
+                break
             t, s = t + 1, weight[rows, None]
-            delta, cost = delta_and_cost(activation, loss, A[rows] @ W.T, Y[rows], model.epsilon_)
+            delta, cost = delta_and_cost(
+                activation, loss, A[rows] @ W.T, Y[rows], getattr(model, "epsilon_", None)
+            )
             costs[epoch] += np.sum(s * cost)
             step = p["eta"] * (p["schedule"](t) if callable(p["schedule"]) else 1)
             step /= t ** p["power_t"] if p["schedule"] == "invscaling" else 1

@@ -13,6 +13,7 @@ from tests.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRINTED = {
+    "compute": "critical batch size",
     "iris": "94.7% right",
     "line": "0.4746 x + 0.3252",
     "noise": "the noise fell by 2",

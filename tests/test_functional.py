@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import adaline_xp
 from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp import functional as F
 from tests.reference import LOSSES, assert_same_costs, clouds, huber, lines
@@ -154,7 +155,9 @@ def test_pytorch(activation, loss, compiled):
     torch = pytest.importorskip("torch")
     data, labels, weight = map(torch.tensor, (X, y, WEIGHT))
     eta, params = torch.tensor(0.005, requires_grad=True), F.init(4, 3, like=data)
-    step = functools.partial(F.step, activation=activation, loss=loss, sample_weight=weight)
+    step = functools.partial(
+        F.step, activation=activation, loss=loss, epsilon=0.7, sample_weight=weight
+    )
 
     def two_steps(params, eta):
         return step(step(params, data, labels, eta)[0], data, labels, eta)[1]
@@ -218,3 +221,78 @@ def test_fit_on_a_tracer_points_here(jax, traced):
         jax.jit(lambda a: AdalineClassifier().fit(*given[:traced], a, *given[traced + 1 :]))(
             given[traced]
         )
+
+
+RULES = [
+    {"batch_size": 7, "momentum": 0.5, "alpha": 0.1},
+    {"batch_size": 16, "shuffle": False, "reduction": "mean", "penalty": "l1", "alpha": 0.5},
+    {"momentum": 0.5, "nesterov": True, "penalty": "elasticnet", "alpha": 0.1, "l1_ratio": 0.5},
+    {"batch_size": 30, "positive": True, "penalty_factor": [0, 1, 2, 9], "alpha": 0.1},
+]
+
+
+@pytest.mark.parametrize("options", RULES, ids=str)
+def test_every_option_of_the_rule(library, options):
+    data, labels, weight = map(library.put, (X, np.int32(y), WEIGHT))
+    model = fitted(schedule=lambda t: 1 / (1 + t / 9), random_state=5, **options)
+
+    def eta(t):
+        return 0.005 / (1 + t / 9)
+
+    start = F.init(4, 3, like=data, random_state=5)
+    params, costs = F.train(
+        start, data, labels, eta, 6, sample_weight=weight, random_state=5, **options
+    )
+    assert_same_costs(library.get(costs).astype(float), model.cost_, "float32")
+    assert_allclose(library.get(params.W), model.coef_, atol=1e-6)
+    assert_allclose(library.get(params.b), model.intercept_, atol=1e-6)
+
+
+def test_options_under_jit_vmap_and_grad(jax):
+    def run(alpha, momentum, key=1):
+        options = {"batch_size": 7, "penalty": "elasticnet", "random_state": key}
+        start = F.init(4, 3, like=X)
+        return F.train(start, X, y, 0.005, 6, alpha=alpha, momentum=momentum, **options)[1][-1]
+
+    alphas, momenta = jax.numpy.array([0.099, 0.1, 0.101]), jax.numpy.full(3, 0.5)
+    costs = jax.jit(jax.vmap(run))(alphas, momenta)
+    model = AdalineClassifier(eta=0.005, n_iter=6, batch_size=7, penalty="elasticnet", alpha=0.1)
+    assert costs[1] == pytest.approx(model.set_params(momentum=0.5).fit(X, y).cost_[-1], rel=1e-5)
+    slope = jax.jit(jax.grad(run))(alphas[1], momenta[1])
+    assert_allclose(slope, (costs[2] - costs[0]) / 0.002, rtol=0.02)
+    keys = jax.random.split(jax.random.key(0), 3)
+    by_key = jax.jit(jax.vmap(run, (None, None, 0)))(alphas[1], momenta[1], keys)
+    assert len(set(by_key.tolist())) == 3
+    assert_allclose(by_key, costs[1], rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"batch_size": 0}, {"momentum": 1}, {"alpha": -1}, {"penalty": "l3"}, {"reduction": "max"}],
+)
+def test_a_bad_option_of_the_rule_is_named(options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
+        F.train(F.init(4, 3, like=X), X, y, 0.01, 1, **options)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_to_params_and_back(library, tmp_path, n_classes):
+    names = np.array(["a", "b", "c"])[:n_classes]
+    model = AdalineClassifier().fit(X, names[y % n_classes])
+    params = F.from_model(model, like=library.put(X))
+    assert_allclose(library.get(params.W), model.coef_)
+    AdalineClassifier.from_params(params, classes=names, activation="softmax").save(tmp_path / "m")
+    back = adaline_xp.load(tmp_path / "m")
+    assert_allclose(back.predict_proba(X), model.predict_proba(X))
+    assert back.partial_fit(X, names[y % n_classes]).score(X, model.predict(X)) > 0.95
+    with pytest.raises(ValueError, match="classes does not match"):
+        AdalineClassifier.from_params(params, classes=range(5))
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_a_regressor_trains_on_from_params(n_targets):
+    data, Y = lines(30, 4, n_targets)
+    params, _ = F.train(F.init(4, n_targets, like=data), data, Y, 0.01, 3, activation="linear")
+    model = AdalineRegressor.from_params(params, eta=0.01, n_iter=2, warm_start=True)
+    whole = AdalineRegressor(eta=0.01, n_iter=5).fit(data, Y.squeeze())
+    assert_allclose(model.fit(data, Y.squeeze()).predict(data), whole.predict(data))

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_hex
 from numpy.testing import assert_allclose, assert_array_equal
 
 from adaline_xp import AdalineClassifier, AdalineRegressor, plot, sweep
@@ -128,3 +129,24 @@ def test_a_plot_with_its_power_law(ax, study):
 def test_a_table_says_that_it_averages(ax):
     plot.table([{"a": "$x", "b": 1}, {"a": "$x", "b": 3}], "a", "b", ax=ax)
     assert (ax.lines[0].get_ydata(), "mean" in ax.get_title("right")) == ([2], True)
+
+
+def test_the_figures_of_a_study_name_every_line_and_cover_none():
+    rows, labels = clouds(300, 30, 3)
+    model = AdalineClassifier(activation="softmax", eta=1.0, reduction="mean", max_updates=150)
+    grid = {"batch_size": [1, 4, 16, 64], "eta": [0.01, 0.1]}
+    result = sweep(model, rows, labels, grid, eval_set=(rows, labels), eval_every=2)
+    path = plot.weight_path(AdalineClassifier(penalty="l1"), rows, labels, np.geomspace(1e-3, 1, 8))
+    figures = {
+        "frontier": result.plot_frontier(),
+        "best run at each batch size": result.critical_batch_size(0.95).plot(),
+        "others": path,
+    }
+    for name, ax in figures.items():
+        ax.figure.draw_without_rendering()
+        legend = ax.get_legend()
+        assert any(name in text.get_text() for text in legend.get_texts())
+        assert not legend.get_window_extent().overlaps(ax.get_window_extent())
+        assert legend.get_window_extent().x1 <= ax.figure.bbox.x1
+        named = {to_hex(handle.get_color()) for handle in legend.legend_handles}
+        assert {to_hex(line.get_color()) for line in ax.lines} == named

@@ -7,7 +7,7 @@ import copy
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -20,14 +20,22 @@ from sklearn.utils.validation import check_is_fitted
 from adaline_xp import checks, settings
 from adaline_xp._types import Array, Host
 from adaline_xp.data.dataset import Arrays
-from adaline_xp.data.libraries import is_tracer, to_host
+from adaline_xp.data.libraries import is_tracer, library_of, to_host
 from adaline_xp.data.placement import BACKENDS
-from adaline_xp.estimators import saving
+from adaline_xp.estimators import integrity, saving
+from adaline_xp.estimators.integrity import EVALUATIONS
 from adaline_xp.estimators.penalty import PenaltyName
 from adaline_xp.estimators.prediction import predict, predict_traced
-from adaline_xp.estimators.validation import EpochInfo, Validation, held_out_rows, listener_for
+from adaline_xp.estimators.validation import (
+    EpochInfo,
+    Validation,
+    checkpoints_for,
+    held_out_rows,
+    listener_for,
+)
 from adaline_xp.inputs import arrays, chunks, columns, frames
 from adaline_xp.inputs.problem import make_problem
+from adaline_xp.rule.delta_rule import Params
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.rule.losses import Activation, LossFunction
 from adaline_xp.settings import Settings
@@ -47,6 +55,7 @@ class Adaline(BaseEstimator):
     backend: str = "auto"
     eta: float | Literal["auto"] = "auto"
     n_iter: int = 1000
+    max_updates: int | None = None
     tol: float | Literal["auto"] | None = "auto"
     n_iter_no_change: int | None = None
     batch_size: int | None = None
@@ -88,6 +97,7 @@ class Adaline(BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        eval_every: int | Sequence[int] | None = None,
         callback: Callable[[EpochInfo], Any] | None = None,
     ) -> Self:
         """Train for up to `n_iter` epochs. If the call fails, the estimator stays as it was.
@@ -105,6 +115,9 @@ class Adaline(BaseEstimator):
             `eval_score_`. They change nothing else, unless `n_iter_no_change` is set.
         X_val, y_val, sample_weight_val : optional
             The same under scikit-learn's names, which a Pipeline's `transform_input` can reach.
+        eval_every : int or list of int, optional
+            Evaluate them after every so many updates, or at these counts, in place of each epoch.
+            `eval_updates_` and `eval_epochs_` say when.
         callback : function, optional
             Called with an `EpochInfo` after each epoch. A true result stops the fit.
         """
@@ -116,15 +129,43 @@ class Adaline(BaseEstimator):
             start = self._start(problem, resumes, coef_init, intercept_init)
             run = self._settings(problem)
             held_out = self._held_out(validation, problem)
-            watched = held_out or listener
-            monitor = EpochMonitor(held_out, run.n_iter_no_change, listener) if watched else None
-            (outcome,) = train(problem, [run], [start], monitor=monitor, resumable=True)
+            checkpoints = checkpoints_for(eval_every, held_out, run)
+            by_epoch = None if checkpoints else held_out
+            watched = by_epoch or listener
+            monitor = EpochMonitor(by_epoch, run.n_iter_no_change, listener) if watched else None
+            (outcome,) = train(
+                problem, [run], [start], monitor=monitor, checkpoints=checkpoints, resumable=True
+            )
             self._adopt(outcome, problem, run, outcome.costs)
+            if checkpoints:
+                found = checkpoints.of(0, outcome.solution.carry.t - start.carry.t)
+                self.eval_cost_, self.eval_score_ = np.reshape([*found.values()], (-1, 2)).T.copy()
+                self.eval_updates_ = np.fromiter(found, np.int64)
+                self.eval_epochs_ = self.eval_updates_ / run.per_epoch(problem.data.shape.n_rows)
             if held_out:
                 self._total_weights = problem.total_weight, held_out.total_weight
             if outcome.warning:
                 warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=2)
         return self
+
+    @classmethod
+    def _of_params(cls, params: Params, options: dict[str, Any], **fitted: Any) -> Self:
+        model = cls(**options)
+        coef, intercept = (to_host(arrays.numeric(part, "params")) for part in params)
+        if coef.ndim != 2 or intercept.shape != coef.shape[:1]:
+            raise ValueError(
+                "params must have a W of shape (outputs, features) and a b of shape (outputs,); "
+                f"got {coef.shape} and {intercept.shape}."
+            )
+        dtype = arrays.working_dtype(coef)
+        vars(model).update(fitted, n_features_in_=coef.shape[1], _carry=Carry()._asdict())
+        model.coef_, model.intercept_ = model._shaped(coef.astype(dtype), intercept.astype(dtype))
+        run = settings.resolve(settings.parameters_of(model), cls._classifies, False)
+        vars(model).update(cost_=np.zeros(0), n_iter_=0, gap_=None, epsilon_=None)
+        vars(model).update(activation_=run.activation_name, eta_=run.eta or 1.0, alpha_=run.alpha)
+        vars(model).update(backend_=library_of(params[0]), algorithm_="plain")
+        integrity.check(model)
+        return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one `.npz` file, atomically. `adaline_xp.load` reads it."""
@@ -280,7 +321,7 @@ class Adaline(BaseEstimator):
         self.activation_, self.epsilon_ = run.activation_name, run.epsilon
         # A plain dict, so that a pickle names no private class.
         self._carry = carry._asdict()
-        for name in ("eval_cost_", "eval_score_", "_total_weights", "_by_class"):
+        for name in (*EVALUATIONS, "_total_weights", "_by_class"):
             self.__dict__.pop(name, None)
         if outcome.eval_costs is not None:
             self.eval_cost_, self.eval_score_ = outcome.eval_costs, outcome.eval_scores

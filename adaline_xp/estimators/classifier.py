@@ -17,6 +17,7 @@ from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, columns, labels, weights
 from adaline_xp.inputs.problem import matched
 from adaline_xp.rule import losses, prediction
+from adaline_xp.rule.delta_rule import Params
 from adaline_xp.rule.gradient import Coding
 from adaline_xp.settings import activation_name, parameters_of
 from adaline_xp.solvers.held_out import Targets
@@ -57,6 +58,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
         A number runs the textbook rule exactly. "auto" finds the optimum of the objective.
     n_iter : int, default=1000
         The most epochs.
+    max_updates : int, optional
+        The most updates. They may end in mid-epoch.
     tol : float, None or "auto", default="auto"
         With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
         1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
@@ -122,6 +125,18 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     class_weight: dict[Any, float] | str | None = None
 
     _classifies = True
+
+    @classmethod
+    def from_params(cls, params: Params, *, classes: Any = None, **options: Any) -> Self:
+        """A fitted model with the weights of `adaline_xp.functional`. `options` are its parameters.
+
+        Its `activation` is sigmoid unless one is given, as it is there. `classes` are the sorted
+        labels that the class numbers stand for.
+        """
+        numbers = np.arange(max(2, params[0].shape[0]))
+        classes = numbers if classes is None else to_host(labels.as_labels(classes, "classes"))
+        options = {"activation": "sigmoid"} | options
+        return cls._of_params(params, options, classes_=classes, _multilabel=False)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more chunk. The first call needs `classes`: every label to expect."""

@@ -15,7 +15,7 @@ from adaline_xp.solvers.stream import state
 from adaline_xp.solvers.stream.state import Stream
 
 #: What a fit with an `eval_set` records.
-EVALUATIONS = ("eval_cost_", "eval_score_")
+EVALUATIONS = ("eval_cost_", "eval_score_", "eval_updates_", "eval_epochs_")
 _TWISTER_WORDS = 624
 
 
@@ -115,13 +115,14 @@ def check(model: Any) -> None:
     m = max(len(model.coef_), 1) if axes == 2 else 1
     _numbers("coef", model.coef_, (n,) if flat else (m, n), "fiu")
     _numbers("intercept", model.intercept_, () if flat else (m,), "fiu")
-    _numbers("cost", model.cost_, (max(np.size(model.cost_), 1),))
+    _numbers("cost", model.cost_, (max(np.size(model.cost_), model.n_iter_ != 0),))
     for name in EVALUATIONS:
-        values = getattr(model, name, np.empty(0))
-        _require(values.ndim == 1 and values.dtype == np.float64, f"{name} is no float64 vector")
+        dtype = "int64" if name == "eval_updates_" else "float64"
+        values = getattr(model, name, np.empty(0, dtype))
+        _require(values.ndim == 1 and values.dtype == dtype, f"{name} is no {dtype} vector")
     for total in getattr(model, "_total_weights", ()):
         checks.number("total_weights", total, "positive", lambda x: x > 0)
-    checks.count("n_iter_", model.n_iter_)
+    _whole("n_iter_", model.n_iter_, 2**62)
     _amount("eta_", model.eta_)
     _amount("alpha_", model.alpha_)
     _require(

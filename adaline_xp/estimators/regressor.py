@@ -19,7 +19,7 @@ from adaline_xp.estimators import streaming
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.inputs import arrays, columns, weights
 from adaline_xp.inputs.problem import as_targets, matched, mean_swamps_spread, require_at_least
-from adaline_xp.rule.delta_rule import weighted
+from adaline_xp.rule.delta_rule import Params, weighted
 from adaline_xp.rule.gradient import Coding, column_sums
 from adaline_xp.solvers.held_out import r_squared
 
@@ -48,6 +48,8 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
         A number runs the textbook rule exactly. "auto" finds the optimum of the objective.
     n_iter : int, default=1000
         The most epochs.
+    max_updates : int, optional
+        The most updates. They may end in mid-epoch.
     tol : float, None or "auto", default="auto"
         With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
         1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
@@ -108,6 +110,11 @@ class AdalineRegressor(MultiOutputMixin, RegressorMixin, Adaline):
     activation: str = "linear"
 
     _classifies = False
+
+    @classmethod
+    def from_params(cls, params: Params, **options: Any) -> Self:
+        """A fitted model with the weights of `adaline_xp.functional`. `options` are its own."""
+        return cls._of_params(params, options, _flat=params[0].shape[0] == 1)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more chunk."""

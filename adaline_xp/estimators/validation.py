@@ -10,7 +10,9 @@ import numpy as np
 
 from adaline_xp._types import Host
 from adaline_xp.data.jax_settings import imported_jax
-from adaline_xp.solvers.held_out import Evaluation
+from adaline_xp.settings import Settings
+from adaline_xp.solvers.checkpoints import Checkpoints, schedule_of
+from adaline_xp.solvers.held_out import Evaluation, HeldOut
 from adaline_xp.solvers.monitor import Listener
 
 
@@ -53,6 +55,23 @@ def held_out_rows(
     if not (is_sequence and len(eval_set) in (2, 3)) or isinstance(eval_set[0], tuple):
         raise ValueError("eval_set must be one pair (X, y), or (X, y, sample_weight).")
     return Validation(*eval_set)
+
+
+def checkpoints_for(
+    eval_every: Any, held_out: HeldOut | None, run: Settings
+) -> Checkpoints[Evaluation] | None:
+    if (schedule := schedule_of(eval_every)) is None:
+        return None
+    require_evaluable(held_out is not None, run.n_iter_no_change is not None)
+    assert held_out is not None
+    return Checkpoints(schedule, held_out.evaluate)
+
+
+def require_evaluable(has_held_out: bool, stops_early: bool) -> None:
+    if not has_held_out:
+        raise ValueError("eval_every needs held-out rows to evaluate on, such as an eval_set.")
+    if stops_early:
+        raise ValueError("n_iter_no_change counts epochs, so it cannot be used with eval_every.")
 
 
 def listener_for(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from adaline_xp._types import Array
 from adaline_xp.data.blocks import spans
 from adaline_xp.kernels.protocol import EpochChunk, EpochResult
@@ -36,8 +38,10 @@ class BlockFormKernel(ReferenceKernel):
         each = (width + W.shape[0]) * max(size, width)
         costs, scores = [], []
         for epoch in range(chunk.n_epochs):
-            total = 0.0
-            for at in spans(0, self.n_rows, size * max(1, data.device.block_elements // each)):
+            total, rows = data.device.put(np.zeros(())), chunk.batches(self.n_rows, epoch)
+            for at in spans(
+                rows.start, rows.stop, size * max(1, data.device.block_elements // each)
+            ):
                 X, Y, weight = data.read(at if order is None else order[epoch, at])
                 A = xp.concat([xp.ones_like(Y[:, :1]), X if centre is None else X - centre], axis=1)
                 step_scale, batch_weight = factors[epoch, at, :1], factors[epoch, at, 1:]

@@ -81,11 +81,13 @@ class StreamedKernel:
         if not self.grouped:
             return loop_over_batches(self.data, self.job, self._of_batch, state, hyper, chunk)
         size, n_rows = self.batch_size, self.data.shape.n_rows
-        cuts = spans(0, n_rows, self.data.piece_rows // size * size)
+        per_epoch, length = -(-n_rows // size), self.data.piece_rows // size * size
         job = self.job._replace(n_epochs=1, shuffled=False)
         costs = np.zeros((chunk.n_epochs, job.n_models))
-        factors = np.broadcast_to(chunk.factors, (chunk.n_epochs, -(-n_rows // size), 2))
+        factors = np.broadcast_to(chunk.factors, (chunk.n_epochs, per_epoch, 2))
         for epoch in range(chunk.n_epochs):
+            batches = chunk.batches(per_epoch, epoch)
+            cuts = spans(batches.start * size, min(batches.stop * size, n_rows), length)
             selections = cuts if chunk.order is None else [chunk.order[epoch, at] for at in cuts]
             for piece, at in zip(self.data.pieces(selections), cuts, strict=True):
                 own = factors[epoch : epoch + 1, at.start // size : -(-at.stop // size)]

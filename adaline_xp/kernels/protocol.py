@@ -59,6 +59,16 @@ class EpochChunk(NamedTuple):
     order: Host | None = None
     #: Work for the host, which a kernel may do while it waits for its device.
     meanwhile: Callable[[], None] = lambda: None
+    #: The updates to make, counted through the chunk, if not all. The others cost nothing.
+    only: range | None = None
+
+    def updates(self, per_epoch: int) -> range:
+        return range(self.n_epochs * per_epoch) if self.only is None else self.only
+
+    def batches(self, per_epoch: int, epoch: int) -> range:
+        """Those of one epoch that are among the `updates`."""
+        own, first = self.updates(per_epoch), epoch * per_epoch
+        return range(max(own.start - first, 0), min(own.stop - first, per_epoch))
 
 
 class EpochResult(NamedTuple):

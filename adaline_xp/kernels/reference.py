@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from adaline_xp._types import Array, Host, MaybeNone
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.dataset import Dataset, InMemory
@@ -31,13 +33,15 @@ def loop_over_batches(
     factors, order = device.put(chunk.factors), chunk.order
     batches = spans(0, n_rows, job.rows_per_batch(n_rows))
     nesterov = job.update is not None and job.update.nesterov
+    nothing = device.put(np.zeros(job.n_models))
     for epoch in range(chunk.n_epochs):
-        total = 0.0
-        for number, span in enumerate(batches):
+        total = nothing
+        for number in chunk.batches(len(batches), epoch):
+            span = batches[number]
             cost, gradient = value_and_grad(state.W, span if order is None else order[epoch, span])
             own = factors[epoch % factors.shape[0], number % factors.shape[1], :]
             state = update(device.xp, state, gradient, hyper, own, nesterov)
-            total = total + cost if number else cost
+            total = cost if total is nothing else total + cost
         costs.append(total)
     return EpochResult(state, device.get(device.xp.stack(costs)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ class _Traced(NamedTuple):
     n_epochs: int = 0
     nesterov: bool = False
     records: bool = False
+    only_bias: bool = False
 
 
 def _revision(loss: Loss, n_outputs: int, dtype: np.dtype[Any]) -> object:
@@ -57,7 +59,8 @@ def _of_batch(
 ) -> Any:
     def part(start: Any, size: int) -> Sums:
         block = read(layout, data, order, first + start, size)
-        return rule.stacked_value_and_grad(jnp, block, W, centre, loss=static.loss)
+        cost, G = rule.stacked_value_and_grad(jnp, block, W, centre, loss=static.loss)
+        return cost, G[..., :1] if static.only_bias else G  # XLA drops a product that is not used.
 
     return across_shards(layout, over_blocks(part, n_rows or len(data.X), layout.block_rows))
 
@@ -75,8 +78,9 @@ def run_epochs(
     centre: Array | None,
     factors: Array,
     orders: Array | None,
+    only: Array | None,
 ) -> Any:
-    """Gives the state, the costs and the recorded scores."""
+    """Gives the state, the costs and the recorded scores. `only` has the ends of a chunk's."""
     size = min(static.batch_size, len(data.X))
     whole, rest = divmod(len(data.X), size)
 
@@ -92,6 +96,15 @@ def run_epochs(
             return (update(jnp, state, G, hyper, own, static.nesterov), total + cost), z
 
         carry = state, jnp.zeros(len(state.W))
+        if only is not None:  # Its ends are arguments, so that one program serves all.
+            first, stop = (only[end] - number * (whole + bool(rest)) for end in (0, 1))
+            ends = jnp.maximum(first, 0), jnp.minimum(stop, whole)
+            carry = lax.fori_loop(*ends, lambda at, carry: batch(carry, at)[0], carry)
+            if rest:
+                last = functools.partial(batch, at=whole, count=rest)
+                due = (first <= whole) & (whole < stop)
+                carry = lax.cond(due, lambda carry: last(carry)[0], lambda carry: carry, carry)
+            return carry[0], (carry[1], None)
         if whole > 1 or static.records:
             carry, scores = lax.scan(batch, carry, jnp.arange(whole))
         else:
@@ -142,7 +155,7 @@ class XlaKernel:
         self.data, self.job, self.on_cpu = data, job, data.device.on_cpu
         self.centre = None if centre is None else data.device.put(centre)
         revision = _revision(job.loss, data.shape.n_outputs, data.dtype)
-        self.static = _Traced(job.loss.function, revision)
+        self.static = _Traced(job.loss.function, revision, only_bias=job.only_bias)
 
     def value_and_grad(self, W: Array) -> tuple[Array, Array]:
         layout = self.data.layout(len(W), self.on_cpu or self.centre is not None)
@@ -160,7 +173,8 @@ class XlaKernel:
         )
         # As NumPy arrays, a chunk's first state has the type of every later one.
         state = jax.device_get(state) if data.mesh is None else state
-        factors, order = data.device.put_all([chunk.factors, chunk.order])
+        only = None if chunk.only is None else np.array([chunk.only.start, chunk.only.stop])
+        factors, order, only = data.device.put_all([chunk.factors, chunk.order, only])
         state, costs, scores = run_epochs(
             data.layout(job.n_models, copies),
             static,
@@ -170,6 +184,7 @@ class XlaKernel:
             self.centre,
             factors,
             order,
+            only,
         )
         if data.shape.n_stored > 1 << 27 or data.shape.n_rows > size << 14:  # A long epoch.
             wait_until(costs.is_ready)

@@ -5,6 +5,7 @@ They need matplotlib, which the `plot` extra installs.
 
 from adaline_xp.plot.curves import cost_curves, table
 from adaline_xp.plot.models import activations, cost_surface, decision_regions, regression_fit
+from adaline_xp.plot.studies import weight_path
 
 __all__ = [
     "activations",
@@ -13,4 +14,5 @@ __all__ = [
     "decision_regions",
     "regression_fit",
     "table",
+    "weight_path",
 ]

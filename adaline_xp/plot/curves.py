@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from adaline_xp._types import Host
 from adaline_xp.checks import choice
 from adaline_xp.estimators import access
-from adaline_xp.plot.axes import axes_or_new, finish, text
+from adaline_xp.plot.axes import axes_or_new, finish, log_if_it_suits, text
 
-#: A longer legend would hide the curves, whose colours repeat by then.
-_MOST_NAMES = 20
+#: Colours repeat after ten lines, and then markers tell them apart. More lines get no legend.
+_MARKERS, _COLOURS, _MOST_NAMES = "os^D", 10, 40
 
 
 class Fit(Protocol):
@@ -29,27 +29,12 @@ class Curve(NamedTuple):
     #: NaN where there is none.
     y: Sequence[float]
     errors: Sequence[float]
-    #: A function of x to draw beside it, which names itself.
+    #: A function of x to draw beside it, which names itself unless the caption does.
     fit: Fit | None = None
 
 
 def _are_numbers(values: Iterable[Any]) -> bool:
     return all(isinstance(value, Real) and not isinstance(value, bool) for value in values)
-
-
-def _log_if_it_suits(ax: Any, axis: str, values: Any, least_ratio: float = 20) -> None:
-    known = np.asarray(values, float)
-    known = known[np.isfinite(known)]
-    if not (known.size and known.min() > 0 and known.max() / least_ratio >= known.min()):
-        return
-    from matplotlib import ticker
-
-    ax.set(**{f"{axis}scale": "log"})
-    if known.max() / 100 < known.min():  # matplotlib's labels between the decades would collide.
-        own = getattr(ax, f"{axis}axis")
-        own.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        own.set_major_formatter("{x:g}")
-        own.set_minor_formatter(ticker.NullFormatter())
 
 
 def _costs(item: Any) -> tuple[Host, Host | None]:
@@ -70,18 +55,20 @@ def cost_curves(models: Any, ax: Any = None) -> Any:
         items = models if isinstance(models, Sequence) and not _are_numbers(models) else [models]
         names = (f"eta={m.eta}" if hasattr(m, "eta") else f"run {i}" for i, m in enumerate(items))
     named = models.items() if isinstance(models, Mapping) else zip(names, items, strict=True)
-    ax, legend = axes_or_new(ax), []
+    ax, legend = axes_or_new(ax), list[tuple[Any, Any]]()
     for name, item in named:
         costs, held_out = _costs(item)
-        (line,) = ax.plot(np.arange(1, len(costs) + 1), costs)
+        marker = ["", *_MARKERS][len(legend) // _COLOURS % len(_MARKERS)]
+        (line,) = ax.plot(np.arange(1, len(costs) + 1), costs, marker=marker, markevery=0.1)
         legend.append((line, name))
         if held_out is not None:
             trained, tested = access.total_weights(item)
-            epochs, scaled = np.arange(1, len(held_out) + 1), held_out * (trained / tested)
+            epochs = getattr(item, "eval_epochs_", np.arange(1, len(held_out) + 1))
+            scaled = held_out * (trained / tested)
             (dashed,) = ax.plot(epochs, scaled, "--", color=line.get_color())
             scale = "" if trained == tested else f" × {trained / tested:.3g}"
             legend.append((dashed, f"{name}, eval_set{scale}"))
-    _log_if_it_suits(ax, "y", np.concatenate([[], *(line.get_ydata() for line, _ in legend)]))
+    log_if_it_suits(ax, "y", np.concatenate([[], *(line.get_ydata() for line, _ in legend)]))
     return finish(ax, "epoch", "cost", legend if len(legend) <= _MOST_NAMES else ())
 
 
@@ -91,11 +78,12 @@ def draw_curves(
     """A point with no y is a cross above the axes. An axis that spans decades is logarithmic."""
     ax, legend, crossed = axes_or_new(ax), [], 0
     numeric = all(_are_numbers(curve.x) for curve in curves)
-    for curve in curves:
+    for number, curve in enumerate(curves):
         along = np.array(curve.x if numeric else list(map(text, curve.x)))
         order = np.argsort(along, kind="stable") if numeric else np.arange(len(along))
         along, means, errors = along[order], np.array(curve.y)[order], np.array(curve.errors)[order]
-        (line,) = ax.plot(along, means, "o-", markersize=4)
+        marker = _MARKERS[number // _COLOURS % len(_MARKERS)]
+        (line,) = ax.plot(along, means, marker=marker, markersize=4)
         colour = line.get_color()
         if np.isfinite(errors).any():
             ax.fill_between(along, means - errors, means + errors, color=colour, alpha=0.25, lw=0)
@@ -109,13 +97,13 @@ def draw_curves(
         if curve.fit:
             fine = np.geomspace(along[0], along[-1], 100)
             (dashed,) = ax.plot(fine, curve.fit(fine), "--", color=colour, linewidth=1)
-            legend.append((dashed, str(curve.fit)))
+            legend += [(dashed, name)] if (name := str(curve.fit)) else []
     if notes := [note for note in (caption, crossed and f"× marks runs with no {y}") if note]:
         ax.set_title(text("; ".join(notes)), fontsize="small", loc="right", y=1 + 0.035 * crossed)
     least_ratio = 1 if any(curve.fit for curve in curves) else 20
     if numeric:
-        _log_if_it_suits(ax, "x", [at for curve in curves for at in curve.x], least_ratio)
-    _log_if_it_suits(ax, "y", [mean for curve in curves for mean in curve.y], least_ratio)
+        log_if_it_suits(ax, "x", [at for curve in curves for at in curve.x], least_ratio)
+    log_if_it_suits(ax, "y", [mean for curve in curves for mean in curve.y], least_ratio)
     return finish(ax, x, y, legend if len(legend) <= _MOST_NAMES else (), hue)
 
 

@@ -53,7 +53,7 @@ def penalty_slope(xp: Namespace, w: Array, l2: Array, l1: Array) -> Array:
 
 def non_negative(xp: Namespace, l1: Array) -> Array:
     """L1 strengths with their sign turned, which marks weights that have zero as a bound."""
-    return -xp.maximum(l1, _LEAST_STRENGTH)
+    return -xp.where(l1 > _LEAST_STRENGTH, l1, _LEAST_STRENGTH)
 
 
 def l1_shrinkage(xp: Namespace, w: Array, l1: Array, step: Array) -> Array:

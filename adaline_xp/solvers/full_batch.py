@@ -11,6 +11,7 @@ from adaline_xp._types import Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import penalties, stopping
+from adaline_xp.solvers.checkpoints import Checkpoints
 from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
 from adaline_xp.solvers.least_squares import LeastSquares
@@ -30,8 +31,14 @@ Search = Minimiser | LeastSquares
 
 class FullBatch:
     def __init__(
-        self, prepared: Prepared, run: Settings, start: Start, path: Path | None = None
+        self,
+        prepared: Prepared,
+        run: Settings,
+        start: Start,
+        path: Path | None = None,
+        checkpoints: Checkpoints[Any] | None = None,
     ) -> None:
+        self.checkpoints, self._n_updates = checkpoints, 0
         self.prepared, self.runs, self.start, self.path = prepared, [run], start, path
         self.objective = prepared.objective(run)
         exact = prepared.plan.table != "data" or not (run.kinked or run.chooses_strength)
@@ -53,13 +60,9 @@ class FullBatch:
             return LeastSquares(objective, point, tol, prepared.normal_equations, run.n_iter > 2)
         if path is None:
             return Minimiser(objective, point, tol, self.strength)
-        warm, lender = path.is_near(run.alpha), path.lender
-        loan = lender and lender.near(run.alpha, prepared.coordinates, objective.algebra)
+        warm = path.is_near(run.alpha)
         measured, alpha = path.measured if warm and path.measured else (None, run.alpha)
-        if loan and (warm or not path.measured):
-            measured, alpha = loan._replace(curvature=measured and measured.curvature), run.alpha
-        iteration = WARM_ITERATION * (warm + (lender is not None))
-        search = Minimiser(objective, point, tol, None, iteration, measured)
+        search = Minimiser(objective, point, tol, None, WARM_ITERATION * warm, measured)
         if isinstance(search.method, Lbfgs):
             search.method.follow_ridge(run.alpha / alpha)
         return search
@@ -69,11 +72,6 @@ class FullBatch:
         path.add(alpha, self.objective, search.point)
         if measured:
             path.measured = measured, alpha
-            own = math.isfinite(measured.cost) and measured.recipe.name != "diagonal"
-            if path.lender and own:
-                path.lender.offer(
-                    alpha, measured, self.prepared.coordinates, self.objective.size.n_outputs
-                )
 
     def step(self, state: Search, most_epochs: int) -> tuple[Search, Report]:
         self.search = state
@@ -88,8 +86,11 @@ class FullBatch:
             self._allow_for_rounding(state)
         if self.path and state.converged and isinstance(state, Minimiser):
             self._hand_on(self.path, state)
-        stalled = state.done and not state.converged
-        return state, Report(costs, [0] if state.converged else [], [], stalled)
+        self._n_updates += 1
+        if self.checkpoints and self.checkpoints.after(self._n_updates - 1, self._n_updates):
+            self.checkpoints.record(self._n_updates, self.solution(state, 0, costs[0]).W[None])
+        ends = state.converged or self._n_updates == run.max_updates
+        return state, Report(costs, [0] if ends else [], [], state.done and not ends)
 
     def _allow_for_rounding(self, state: Minimiser) -> None:
         """Weights that must cancel to many digits lose their optimum when they become float32."""

@@ -111,7 +111,7 @@ class HeldOut:
     def __init__(
         self, problem: Problem, settings: Settings, targets: Targets, class_weight: Host, name: str
     ) -> None:
-        self.name = name
+        self.name, self._settings = name, settings
         self.total_weight, self.targets, data = problem.total_weight, targets, problem.data
         loss = settings.loss.function
         # JAX knows a function by its identity, and would miss a change to what a user's refers to.
@@ -125,13 +125,13 @@ class HeldOut:
                     # An epoch on the factor takes no pass over X, so neither may this.
                     data = data.like(factor.reduce_rows(data).data(None))
             self.data, self._class_weight = data, class_weight.astype(data.dtype)
-            self._kernel = self._fused_kernel(settings)
+        self._kernel = functools.cache(self._fused_kernel)
 
-    def _fused_kernel(self, settings: Settings) -> Kernel | None:
+    def _fused_kernel(self, n_models: int) -> Kernel | None:
         """In NumPy or CuPy, the loss alone takes longer than a compiled pass."""
-        data, m = self.data, self.data.shape.n_outputs
+        data, m, settings = self.data, self.data.shape.n_outputs, self._settings
         weighs_classes = (self._class_weight != 1).any()
-        compiles = data.shape.platform in ("cpu", "cuda")
+        compiles = data.shape.platform in ("cpu", "cuda") or n_models > 1
         # With the merits, each Huber loss would be a function of its own to compile.
         lasting = settings.loss.built_in and settings.epsilon is None
         if not compiles or weighs_classes or not lasting:
@@ -141,32 +141,40 @@ class HeldOut:
         n_epochs = (
             settings.n_iter if settings.eta is not None else min(settings.n_iter, _NEWTON_EPOCHS)
         )
-        job = Job(loss, n_epochs=n_epochs, algorithm=settings.algorithm, only_bias=True)
+        job = Job(loss, None, n_epochs, n_models, settings.algorithm, only_bias=True)
         plan = make_plan(data, job)
         return None if plan.kernel == "reference" else make_kernel(plan, data, job)
 
-    def _sums(self, W: Host) -> Sums:
-        if self._kernel:
-            device = self._kernel.data.device
-            costs, gradient = map(device.get, self._kernel.value_and_grad(device.put(W[None])))
-            if np.isfinite(merits := gradient[0, :, 0]).all():
-                return costs, merits
-        return self.data.reduce(
-            _tally,
-            W,
-            self._class_weight,
-            loss=self._loss,
-            activation=self._activation,
-            targets=self.targets,
-        )
+    def _tallied(self, W: Host) -> Sums:
+        options = {"loss": self._loss, "activation": self._activation, "targets": self.targets}
+        return self.data.reduce(_tally, W, self._class_weight, sample=None, **options)
 
-    def evaluate(self, W: Host) -> Evaluation:
+    def _sums(self, W: Host) -> list[Sums]:
+        if not (kernel := self._kernel(len(W))):
+            return list(map(self._tallied, W))
+        device = kernel.data.device
+        costs, gradient = device.get_all(*kernel.value_and_grad(device.put(W)))
+        return [
+            (cost, merits) if np.isfinite(merits).all() else self._tallied(own)
+            for own, cost, merits in zip(W, costs, gradient[..., 0], strict=True)
+        ]
+
+    def _evaluation(self, costs: Host, merits: Host) -> Evaluation:
+        if self.targets == "numbers":
+            return Evaluation(float(costs.sum()), r_squared(merits, self._spreads))
+        right = merits.sum() if self.targets == "classes" else merits[0]
+        return Evaluation(float(costs.sum()), float(right) / self.total_weight)
+
+    def evaluate(self, W: Host) -> list[Evaluation]:
+        """Of a stack of models, in one read. One whose weights have overflowed gives NaN."""
+        finite = np.asarray(np.isfinite(W).all(axis=(1, 2)))
+        # Any weights will do in their place, so long as no scores are tied.
+        stand_in = np.arange(W.shape[1])[:, None] * (np.arange(W.shape[2]) == 0)
+        W = np.where(finite[:, None, None], W, stand_in).astype(self.data.dtype)
         with self.data.active():
-            costs, merits = self._sums(W.astype(self.data.dtype, copy=False))
-            if not math.isfinite(cost := float(costs.sum())):
+            found = [self._evaluation(*sums) for sums in self._sums(W)]
+            if not any(math.isfinite(own.cost) for own in found):
                 with blaming(self.name):
                     require_finite(self.data)
-        if self.targets == "numbers":
-            return Evaluation(cost, r_squared(merits, self._spreads))
-        right = merits.sum() if self.targets == "classes" else merits[0]
-        return Evaluation(cost, float(right) / self.total_weight)
+        nothing = Evaluation(math.nan, math.nan)
+        return [own if sound else nothing for own, sound in zip(found, finite, strict=True)]

@@ -170,8 +170,6 @@ class Lbfgs:
         recent = self._predictions[-4:]
         quick = len(recent) == 4 and recent[-1] < recent[0] / 20  # A digit in three iterations.
         if not self._is_settled(point):
-            if math.isnan(last.cost):  # It is borrowed.
-                return age >= 2 * lifetime
             return not (quick and last.recipe.name == "diagonal" and self._since[0])
         better = self._affordable(point).name != last.recipe.name
         return not quick and (better or age >= 3 * lifetime)

@@ -32,7 +32,7 @@ class EpochMonitor:
     def stops(self, epoch: int, cost: float, solution: Solution) -> bool:
         found, stale = None, False
         if self.held_out:
-            self._evaluations.append(found := self.held_out.evaluate(solution.W))
+            self._evaluations.append(found := self.held_out.evaluate(solution.W[None])[0])
             if self._best is None or found.cost < self._best.cost:
                 self._best = _Best(epoch, found.cost, solution)
             stale = epoch - self._best.epoch == self.n_iter_no_change

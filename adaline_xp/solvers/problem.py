@@ -70,10 +70,11 @@ class Problem(NamedTuple):
         first, n_rows = runs[0], self.data.shape.n_rows
         in_batches = first.rows_per_batch(n_rows) < n_rows
         watched = first.tol is not None and not online
+        n_epochs = -(-first.n_updates(n_rows) // first.per_epoch(n_rows))
         return Job(
             loss=first.loss,
             batch_size=first.batch_size if in_batches else None,
-            n_epochs=1 if online else min(first.n_iter, 100) if watched else first.n_iter,
+            n_epochs=1 if online else min(n_epochs, 100) if watched else n_epochs,
             n_models=len(runs),
             algorithm=first.algorithm,
             update=UpdateTerms(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from adaline_xp.dispatch.build import make_plan
 from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import diagnosis
+from adaline_xp.solvers.checkpoints import Checkpoints
 from adaline_xp.solvers.driver import Monitor, Outcome, Progress, drive
 from adaline_xp.solvers.full_batch import FullBatch
-from adaline_xp.solvers.path import Lender, Path
+from adaline_xp.solvers.path import Path
 from adaline_xp.solvers.preparation import Prepared
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.sgd.choice import first_order_solver
@@ -44,7 +46,6 @@ def _along_path(
     prepared: Prepared,
     runs: Sequence[Settings],
     starts: Sequence[Start],
-    lender: Lender | None,
     progress: Progress | None,
 ) -> list[Outcome]:
     """From the strongest penalty to the weakest."""
@@ -54,8 +55,8 @@ def _along_path(
 
     # Only where the optimum is unique may the start differ from that of a fit by itself.
     unique = runs[0].alpha > 0 and runs[0].loss.convex
-    shares = unique and prepared.plan.solver != "least squares"
-    path, outcomes = Path(lender) if shares else None, {}
+    shares = unique and not runs[0].max_updates and prepared.plan.solver != "least squares"
+    path, outcomes = Path() if shares else None, {}
     for at in sorted(range(len(runs)), key=lambda at: -runs[at].alpha):
         outcomes[at] = fit(at, path)
         if path and outcomes[at].warning:  # Short of the optimum, the start does matter.
@@ -72,14 +73,14 @@ def train(
     online: bool = False,
     *,
     monitor: Monitor | None = None,
-    lender: Lender | None = None,
+    checkpoints: Checkpoints[Any] | None = None,
     resumable: bool = False,
     progress: Progress | None = None,
 ) -> list[Outcome]:
     """Train one model for each of `runs`, which share a `stacking_key`.
 
     `online` is `partial_fit`. A `monitor` watches a lone run. If that is `resumable`, it keeps
-    what a stream needs to go on from it. A `lender` is shared by the folds of one problem.
+    what a stream needs to go on from it. With `checkpoints`, the automatic solver takes a lone run.
     """
     data, job = problem.data, problem.job(runs, online)
     if data.shape.scattered and job.batch_size:
@@ -93,15 +94,15 @@ def train(
     with data.active(), serial_blas(shape.n_rows, n_columns):
         diagnosis.check_loss(runs[0], problem)
         if stacked:
-            solver = first_order_solver(problem, plan, job, runs, starts)
+            solver = first_order_solver(problem, plan, job, runs, starts, checkpoints)
             return drive(solver, problem, online, monitor, progress)
         prepared = Prepared(problem, plan, job, runs[0])
         # A factor is a small table, however many rows went into it.
         compiled = prepared.plan.kernel in ("numba gradient", "numba sparse gradient")
         with serial_blas(prepared.size.n_rows, n_columns, compiled):
-            if monitor is None and (len(runs) > 1 or lender):
-                return _along_path(prepared, runs, starts, lender, progress)
-            lone = FullBatch(prepared, runs[0], starts[0])
+            if monitor is None and len(runs) > 1:
+                return _along_path(prepared, runs, starts, progress)
+            lone = FullBatch(prepared, runs[0], starts[0], None, checkpoints)
             (outcome,) = drive(lone, problem, online, monitor, progress)
             solution, restored = outcome.solution, monitor and runs[0].n_iter_no_change
             if not resumable or restored or outcome.error:

@@ -6,10 +6,13 @@ import itertools
 import sys
 from collections.abc import Iterator
 
+import joblib
+
+from adaline_xp.studies import workers
 from adaline_xp.studies.best import rank
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.journal import Journal
-from adaline_xp.studies.rows import Row, relabelled, scores, with_scores
+from adaline_xp.studies.rows import Row, alike, relabelled
 from adaline_xp.studies.scoring import Scoring
 from adaline_xp.studies.stacks import Finished
 from adaline_xp.studies.trainer import Trainer
@@ -40,7 +43,11 @@ def _recorded(
 
 
 def complete(
-    runs: list[Run], firsts: list[Run], trainer: Trainer, journal: Journal | None
+    runs: list[Run],
+    firsts: list[Run],
+    trainer: Trainer,
+    journal: Journal | None,
+    n_jobs: int | None,
 ) -> tuple[list[Row], Finished | None]:
     """Train the runs that the journal lacks. Gives every row, and the best one that was trained.
 
@@ -67,7 +74,9 @@ def complete(
 
         stacks = itertools.chain(
             trainer.score_again(stale, journal.stored) if journal else (),
-            trainer.train(todo, progress),
+            workers.train(trainer, todo, n_jobs)
+            if todo and joblib.effective_n_jobs(n_jobs) > 1
+            else trainer.train(todo, progress),
         )
         proven = bool(done) and not trainer.scoring.opaque
         for stack in _recorded(stacks, trainer.scoring, journal, proven):
@@ -75,19 +84,20 @@ def complete(
             rivals = [
                 own for own in [kept, *rivals] if own and not (own.run.split or own.run.repeat)
             ]
-            kept = max(rivals, key=lambda own: rank(own.run, [own.row], held_out), default=None)
+            kept = max(
+                rivals,
+                key=lambda own: rank(own.run.point.places, [own.row], held_out),
+                default=None,
+            )
             done |= {run.number: row for run, row, _ in stack}
             finished += len(stack)
             progress(0)
             del stack, rivals
-    # A scorer that gives a dict names its scores only when it works.
-    blank = dict.fromkeys(key for row in done.values() for key in scores(row))
-    rows = []
-    for run, first in zip(runs, firsts, strict=True):
-        row = relabelled(done[first.number], run)
-        row = row if blank.keys() <= row.keys() else with_scores(row, blank | scores(row))
-        rows.append(row | {"same_as": None if first is run else first.number})
-    return rows, kept
+    rows = [
+        relabelled(done[first.number], run) | {"same_as": None if first is run else first.number}
+        for run, first in zip(runs, firsts, strict=True)
+    ]
+    return alike(rows), kept
 
 
 def first_of_each(runs: list[Run], keys: list[str]) -> list[Run]:

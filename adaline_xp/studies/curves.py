@@ -13,7 +13,7 @@ from adaline_xp import checks
 from adaline_xp.plot.axes import label_of
 from adaline_xp.plot.curves import Curve, mean_and_error
 from adaline_xp.studies import power_law
-from adaline_xp.studies.power_law import PowerLaw
+from adaline_xp.studies.power_law import JointPowerLaw
 from adaline_xp.studies.rows import cell
 from adaline_xp.studies.summary import (
     REPLICATES,
@@ -66,11 +66,17 @@ def caption(entries: Sequence[Entry], keys: Sequence[str]) -> str:
     return f"mean ± standard error over {' × '.join(counts)}" if keys else ""
 
 
-def lines(entries: Sequence[Entry], x: str, hue: str | None) -> list[tuple[str, list[Entry]]]:
+def lines(
+    entries: Sequence[Entry], xs: Sequence[str], hue: str | None
+) -> list[tuple[str, list[Entry]]]:
     """Each line's name and runs. A key that is neither x nor the hue gets lines of its own too."""
     # A measured x, such as the seconds, is an effect of the keys, so its line runs through them.
-    keys = [key for key in varying(entries) if key not in (x, hue, *REPLICATES)]
-    keys = keys if x in entries[0].places else []
+    keys = [key for key in varying(entries) if key not in (*xs, hue, *REPLICATES)]
+    keys = keys if all(x in entries[0].places for x in xs) else []
+    for key in keys[::-1]:  # One that a list of grids has tied to the rest makes no line.
+        rest = [own for own in (*xs, hue, *keys) if own != key and own in entries[0].places]
+        tied = len(by_places(entries, rest)) == len(by_places(entries, [*rest, key]))
+        keys = [own for own in keys if own != key or not tied]
     if hue is not None:
         keys.insert(0, hue)
         if hue not in entries[0].places:
@@ -86,8 +92,8 @@ def lines(entries: Sequence[Entry], x: str, hue: str | None) -> list[tuple[str, 
     return [(name(line[0]), line) for line in by_places(entries, keys)]
 
 
-def _points(line: Sequence[Entry], x: str) -> list[list[Entry]]:
-    return by_places(line, [key for key in line[0].places if key not in REPLICATES or key == x])
+def _points(line: Sequence[Entry], xs: Sequence[str]) -> list[list[Entry]]:
+    return by_places(line, [key for key in line[0].places if key not in REPLICATES or key in xs])
 
 
 def _x_of(point: Sequence[Entry], x: str) -> Any:
@@ -96,22 +102,30 @@ def _x_of(point: Sequence[Entry], x: str) -> Any:
 
 
 def curve(name: str, line: Sequence[Entry], x: str, y: str) -> Curve:
-    points = _points(line, x)
+    points = _points(line, [x])
     found = [mean_and_error([row[y] for row in distinct(point)]) for point in points]
     means, errors = zip(*found, strict=True)
     return Curve(name, [_x_of(point, x) for point in points], means, errors)
 
 
-def law(line: Sequence[Entry], x: str, y: str, floor: float | None, confidence: float) -> PowerLaw:
+def level(confidence: Any) -> float:
+    return checks.number("confidence", confidence, "between 0 and 1", lambda own: 0 < own < 1)
+
+
+def law(
+    line: Sequence[Entry], xs: Sequence[str], y: str, floor: float | None, confidence: float
+) -> JointPowerLaw:
     if floor is not None:
         floor = checks.number("floor", floor, "a number, or None", math.isfinite)
-    checks.number("confidence", confidence, "between 0 and 1", lambda level: 0 < level < 1)
-    points, keys = _points(line, x), pooled(line, x, None)
-    along = [_x_of(point, x) for point in points]
-    if not all(isinstance(at, Real) and float(at) > 0 for at in along):
-        raise ValueError(f"A power law needs a positive x, but {x} has the values {along}.")
-    if missing := sorted({row[x] for row, _ in line if row[y] is None}):
-        raise ValueError(f"Some runs have no {y} at {x} = {missing}. Leave them out with where.")
+    points, keys = _points(line, xs), pooled(line, xs[0], xs[-1])
+    along, x = {x: [_x_of(point, x) for point in points] for x in xs}, " and ".join(xs)
+    for name, values in along.items():
+        if not all(isinstance(at, Real) and float(at) > 0 for at in values):
+            raise ValueError(f"A power law needs a positive x, but {name} has the values {values}.")
+    if missing := sorted({row[xs[0]] for row, _ in line if row[y] is None}):
+        raise ValueError(
+            f"Some runs have no {y} at {xs[0]} = {missing}. Leave them out with where."
+        )
     # Folds share their rows, so they stand in for repeats only where there are none.
     folds = [key for key in keys if key == "fold"]
     repeats = any(len(distinct(point)) > len(by_places(point, folds)) for point in points)
@@ -123,4 +137,4 @@ def law(line: Sequence[Entry], x: str, y: str, floor: float | None, confidence: 
     repeated = [
         len(distinct(point)) > len(own[0]) for point, own in zip(points, columns, strict=True)
     ]
-    return power_law.fit(np.array(along, float), Y, np.array(repeated), floor, confidence)
+    return power_law.fit(along, Y, np.array(repeated), floor, level(confidence))

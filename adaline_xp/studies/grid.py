@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +24,9 @@ class Point(NamedTuple):
     """One combination of a grid's values."""
 
     values: dict[str, Any]
-    #: Where each value stands in its list. Two functions may have one name, but not one place.
+    #: The same with the estimator's own, for the keys that only other grids have.
+    labels: dict[str, Any]
+    #: Where each label stands in its list. Two functions may have one name, but not one place.
     places: dict[str, int]
     #: Unfitted. With `eta_rel`, its `eta` is that multiple.
     model: Adaline
@@ -40,9 +42,16 @@ def require_few_runs(n_runs: int) -> None:
         )
 
 
-def listed(grid: Mapping[str, Any], estimator: Adaline) -> Grid:
+def listed(grids: Any, estimator: Adaline) -> list[Grid]:
+    """One grid, or several."""
+    several = isinstance(grids, list | tuple) and len(grids)
+    return [_listed(grid, estimator) for grid in (grids if several else [grids])]
+
+
+def _listed(grid: Any, estimator: Adaline) -> Grid:
     if not isinstance(grid, Mapping):
-        raise ValueError(f"grid must map each parameter to a list; got {grid!r}.")
+        wanted = "map each parameter to a list, or be a list of such grids"
+        raise ValueError(f"grid must {wanted}; got {grid!r}.")
     known, lists = [*estimator.get_params(), *EXTRA_KEYS], {}
     for key, values in grid.items():
         checks.choice("A key of grid", key, known)
@@ -57,8 +66,31 @@ def listed(grid: Mapping[str, Any], estimator: Adaline) -> Grid:
     return lists
 
 
-def _point(grid: Grid, places: dict[str, int], estimator: Adaline) -> Point:
-    values, model = {key: grid[key][at] for key, at in places.items()}, copy.copy(estimator)
+def _filled(grids: Sequence[Grid], estimator: Adaline) -> list[Grid]:
+    """Each with every key. Where it had none, that has the estimator's value."""
+    keys = dict.fromkeys(key for grid in grids for key in grid)
+    return [{key: grid.get(key, [vars(estimator).get(key)]) for key in keys} for grid in grids]
+
+
+def _signature(value: Any) -> Hashable:
+    return (value,) if isinstance(value, str | int | float | None) else id(value)
+
+
+def merged(grids: Sequence[Grid], estimator: Adaline) -> Grid:
+    """Every value that each key takes."""
+    if len(grids) == 1:
+        return grids[0]
+    filled = _filled(grids, estimator)
+    return {
+        key: list({_signature(v): v for grid in filled for v in grid[key]}.values())
+        for key in filled[0]
+    }
+
+
+def _point(
+    values: dict[str, Any], labels: dict[str, Any], places: dict[str, int], estimator: Adaline
+) -> Point:
+    model = copy.copy(estimator)
     model.__dict__.update({key: value for key, value in values.items() if key not in EXTRA_KEYS})
     if "eta_rel" in values:
         model.eta = checks.number(
@@ -67,13 +99,26 @@ def _point(grid: Grid, places: dict[str, int], estimator: Adaline) -> Point:
     run = settings.resolve(settings.parameters_of(model), is_classifier(model), False)
     if not run.loss.curvature and "eta_rel" in values:
         raise ValueError(f"eta_rel needs a safe step, and loss={model.loss!r} has none. Use eta.")
-    return Point(values, places, model, run)
+    return Point(values, labels, places, model, run)
 
 
-def expand(grid: Grid, estimator: Adaline) -> list[Point]:
+def expand(grids: Sequence[Grid], estimator: Adaline) -> list[Point]:
     """`estimator` is unfitted."""
-    places = itertools.product(*(range(len(values)) for values in grid.values()))
-    return [_point(grid, dict(zip(grid, at, strict=True)), estimator) for at in places]
+    axes = {
+        key: {_signature(value): at for at, value in enumerate(values)}
+        for key, values in merged(grids, estimator).items()
+    }
+    points = []
+    for grid, filled in zip(grids, _filled(grids, estimator), strict=True):
+        for combination in itertools.product(*map(enumerate, filled.values())):
+            places, labels = (
+                {key: own[part] for key, own in zip(filled, combination, strict=True)}
+                for part in (0, 1)
+            )
+            if len(grids) > 1:
+                places = {key: axes[key][_signature(value)] for key, value in labels.items()}
+            points.append(_point({key: labels[key] for key in grid}, labels, places, estimator))
+    return points
 
 
 def check(grid: Grid, estimator: Adaline, most_rows: int, n_features: int, folds: bool) -> None:

@@ -11,26 +11,16 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-from sklearn.metrics import get_scorer_names
-
 from adaline_xp.estimators.base import Adaline
+from adaline_xp.solvers.checkpoints import Schedule
 from adaline_xp.studies import stored_models, version_1
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.grid import Grid
-from adaline_xp.studies.identity import FUNCTION, Identity, described_parameters
+from adaline_xp.studies.identity import Identity, described_parameters
+from adaline_xp.studies.lines import FORMAT, VERSION, read
 from adaline_xp.studies.rows import Row, scores
 from adaline_xp.studies.stacks import Finished
 from adaline_xp.studies.user_code import UserCode
-
-FORMAT, VERSION = "adaline_xp.sweep", 3
-_OPENING = json.dumps({"format": FORMAT})[:-1].encode()
-_STAMP = {"format": str, "format_version": int, "data": str}
-_STAMPS: dict[int, dict[str, Any]] = {
-    1: _STAMP | {"settings": str},
-    2: _STAMP | {"settings": dict, "grid": list, "draw": dict, "continues": str | None},
-}
-_STAMPS[3] = _STAMPS[2] | {"code": str | None, "model": dict | None}
-_COLUMNS = {"run", "n_samples", "status", "final_cost", "train_score", "eval_score", "costs"}
 
 
 def _lock(file: IO[bytes]) -> None:
@@ -61,17 +51,6 @@ def locked(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _upgraded(stamp: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 has no model and no `code`, and describes a scoring function by its bytecode."""
-    if stamp["format_version"] == 2 and isinstance(
-        scoring := stamp["settings"].get("scoring"), list
-    ):
-        names = [own[-1] if isinstance(own, list) and own else own for own in scoring]
-        if not all(name is None or name in get_scorer_names() for name in names):
-            stamp["settings"]["scoring"] = FUNCTION
-    return {"code": None, "model": None} | stamp
-
-
 def _same_scores(first: Row, second: Row) -> bool:
     old, new = scores(first), scores(second)
     return list(old) == list(new) and all(
@@ -85,6 +64,7 @@ class _Line(NamedTuple):
     code: str | None = None
     #: Its number and its place in the file, if it has a model. Those stay there until needed.
     model_at: tuple[int, int] | None = None
+    eval_every: int | list[int] | None = None
 
 
 class Journal:
@@ -98,7 +78,9 @@ class Journal:
         grid: Grid,
         identities: Sequence[Identity],
         keeps_models: bool,
+        schedule: Schedule | None,
     ) -> None:
+        self.eval_every = list(schedule) if isinstance(schedule, tuple) else schedule
         self.file, self.data, self.estimator, self.grid = file, data, estimator, grid
         self.identities, self.keeps_models = identities, keeps_models
         #: The hash of the file's rows of version 1, once they have been found to be this study's.
@@ -109,27 +91,6 @@ class Journal:
 
     def _refusal(self, why: str) -> ValueError:
         return ValueError(f"{self.file.name} {why}. Choose another out.")
-
-    def _parsed(self, number: int, line: bytes) -> tuple[dict[str, Any], Row]:
-        try:
-            row = json.loads(line)
-            if not (newer := row["format"] == FORMAT and row["format_version"] > VERSION):
-                kinds = _STAMPS[row["format_version"]]
-                stamp = {key: row.pop(key) for key in kinds}
-                typed = all(isinstance(stamp[key], kind) for key, kind in kinds.items())
-                if not (typed and stamp["format"] == FORMAT and row.keys() >= _COLUMNS):
-                    raise ValueError
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._refusal(
-                f"has something other than a row of a sweep in line {number}"
-            ) from error
-        if newer:
-            raise ValueError(
-                f"{self.file.name} was written by a newer release. Upgrade adaline_xp."
-            )
-        if stamp["data"] != self.data:
-            raise self._refusal("holds a sweep made from other data")
-        return _upgraded(stamp), row
 
     def _identity(self, stamp: dict[str, Any], present: Identity, defaults: Row) -> Identity:
         """A parameter that a later release added had its default."""
@@ -164,20 +125,18 @@ class Journal:
         defaults = described_parameters(type(self.estimator)().get_params())  # type: ignore[call-arg]
         lines, old_stamps, old_rows, first = {}, set(), [], self.identities[0]
         end = self.file.seek(0)
-        for number, text in enumerate(self.file, 1):
-            if not text.endswith(b"\n"):
-                if text[: len(_OPENING)] != _OPENING[: len(text)]:
-                    raise self._refusal("ends in something other than a row of a sweep")
-                break
-            stamp, row = self._parsed(number, text)
+        for number, (stamp, row, n_bytes) in enumerate(read(self.file), 1):
+            if stamp["data"] != self.data:
+                raise self._refusal("holds a sweep made from other data")
             if stamp["format_version"] == 1:
                 old_stamps.add(stamp["settings"])
                 old_rows.append(row)
             else:
-                line = _Line(row, stamp["code"], (number, end) if stamp["model"] else None)
+                model_at = (number, end) if stamp["model"] else None
+                line = _Line(row, stamp["code"], model_at, stamp["eval_every"])
                 lines[self._identity(stamp, first, defaults).key()] = line
                 self.continues = self.continues or stamp["continues"]
-            end += len(text)
+            end += n_bytes
         for run, row in self._of_version_1(old_stamps, old_rows, runs, first) if old_rows else ():
             lines.setdefault(self.identities[run.number].key(), _Line(row))
         self.file.truncate(end)
@@ -191,6 +150,8 @@ class Journal:
                 scorable = (
                     line.model_at or not self.keeps_models or line.row["status"] == "diverged"
                 )
+                if self.eval_every:  # No model is kept from which a curve could be scored again.
+                    scorable = line.eval_every == self.eval_every and not self.keeps_models
                 if scorable and self._code.is_unchanged(run, line.row, line.code):
                     self._valid[run.number] = line
         return {number: line.row for number, line in self._valid.items()}
@@ -201,7 +162,7 @@ class Journal:
 
     def stored(self, run: Run) -> tuple[Row, dict[str, Any]]:
         """The row and the fitted attributes of a run that has a model."""
-        row, _, at = self._valid[run.number]
+        row, _, at, _ = self._valid[run.number]
         assert at is not None
         self.file.seek(at[1])
         try:
@@ -215,11 +176,12 @@ class Journal:
         study = {"grid": list(self.grid), "continues": self.continues}
         self.file.seek(0, os.SEEK_END)
         for run, row, model in finished:
-            if run.number in self._valid and _same_scores(self._valid[run.number].row, row):
+            if (old := self._valid.get(run.number)) and _same_scores(old.row, row):
                 continue
             kept = self.keeps_models and row["status"] != "diverged"
             own = {
                 "code": self._code.of(run, row),
+                "eval_every": None if old else self.eval_every,
                 "model": stored_models.encoded(model) if kept else None,
             }
             line = stamp | self.identities[run.number]._asdict() | study | row | own

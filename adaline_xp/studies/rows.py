@@ -5,9 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
+from adaline_xp.data.dataset import Shape
+from adaline_xp.settings import Settings
 from adaline_xp.studies.design import Run
 
 Row: TypeAlias = dict[str, Any]
+#: The columns that say what a run has used.
+USAGE = ("updates", "examples", "flops")
+_SIZES = ("n_parameters", "n_nonzero")
 
 
 def cell(value: Any) -> Any:
@@ -19,10 +24,28 @@ def cell(value: Any) -> Any:
 
 def labels(run: Run) -> Row:
     own = {"repeat": run.repeat, "fold": run.fold}
-    named = {"run": run.number, **run.point.values} | {
+    named = {"run": run.number, **run.point.labels} | {
         k: v for k, v in own.items() if v is not None
     }
     return {key: cell(value) for key, value in named.items()}
+
+
+def usage(settings: Settings, shape: Shape, n_samples: int, n_updates: int) -> Row:
+    """The flops are those of the rule's two products. The automatic solver's are not counted."""
+    size, per_epoch = settings.rows_per_batch(n_samples), settings.per_epoch(n_samples)
+    if settings.eta is None and per_epoch == 1:
+        return {"updates": n_updates, "examples": None, "flops": None}
+    examples = n_updates // per_epoch * n_samples + n_updates % per_epoch * size
+    each = 4 * shape.n_outputs * (shape.n_stored / shape.n_rows + settings.fit_intercept)
+    return {"updates": n_updates, "examples": examples, "flops": examples * each}
+
+
+def alike(rows: list[Row]) -> list[Row]:
+    """With the same columns. A scorer that fails names no scores, and old files have fewer."""
+    blank = dict.fromkeys(key for row in rows for key in scores(row))
+    rows = [r if blank.keys() <= r.keys() else with_scores(r, blank | scores(r)) for r in rows]
+    others = dict.fromkeys([*(key for row in rows for key in row), *USAGE, *_SIZES])
+    return [row | {key: None for key in others if key not in row} for row in rows]
 
 
 def scores(row: Row) -> Row:

@@ -121,8 +121,27 @@ class Scoring:
                 message = f"The scorer for {name!r} takes no sample_weight, so it weighs no rows."
                 warnings.warn(message, stacklevel=3)
         #: Each scorer's first error, until it has worked.
-        self._errors: dict[str, Exception | None] = {}
-        self._told: set[str] = set()
+        self.errors: dict[str, Exception | None] = {}
+        #: The failures so far, and whether to warn of each.
+        self.told: set[str] = set()
+        self.warns = True
+
+    def quiet(self) -> Scoring:
+        """A copy for a worker, from which this one will `learn_from`."""
+        twin = copy.copy(self)
+        twin.errors, twin.told, twin.warns = {}, set(), False
+        return twin
+
+    def learn_from(self, other: Scoring) -> None:
+        for name, error in other.errors.items():
+            self.errors[name] = error and self.errors.get(name, error)
+        for failure in sorted(other.told):
+            self._tell(failure)
+
+    def _tell(self, failure: str) -> None:
+        if failure not in self.told and self.warns:
+            warnings.warn(failure, stacklevel=3)
+        self.told.add(failure)
 
     def columns(self, part: str, found: Scores) -> Scores:
         named = {f"{part}_{name}": value for name, value in found.items()}
@@ -135,7 +154,7 @@ class Scoring:
 
     def error(self) -> Exception | None:
         """That of a scorer which has been tried, and has never worked."""
-        return next(filter(None, self._errors.values()), None)
+        return next(filter(None, self.errors.values()), None)
 
     def _metadata(self, name: str, table: Table) -> dict[str, Any]:
         given, wanted = table.given, self._requests[name].items()
@@ -172,9 +191,9 @@ class Scoring:
         except Exception as error:  # As in `GridSearchCV`: the fault may be this run's or fold's.
             if self._named[name] is None:
                 raise
-            self._errors.setdefault(name, error)
+            self.errors.setdefault(name, error)
             return {name: None}, str(error)
-        self._errors[name] = None
+        self.errors[name] = None
         several = isinstance(result, Mapping) and list(self.scorers) == ["score"]
         values = {k: _number(k, v) for k, v in (result if several else {name: result}).items()}
         _require_names(list(values))
@@ -190,7 +209,5 @@ class Scoring:
             found |= own
             if None in own.values():
                 failure = f"{FAILED} {why}"
-                if failure not in self._told:
-                    self._told.add(failure)
-                    warnings.warn(failure, stacklevel=2)
+                self._tell(failure)
         return found, failure

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import time
@@ -22,22 +21,23 @@ from adaline_xp.kernels import clock
 from adaline_xp.machine import versions_line
 from adaline_xp.settings import Settings, penalty_factors
 from adaline_xp.solvers import factor, feature_statistics
+from adaline_xp.solvers.checkpoints import Checkpoints, Schedule
 from adaline_xp.solvers.driver import Outcome, Progress
 from adaline_xp.solvers.factor import Factor
-from adaline_xp.solvers.held_out import HeldOut, blaming
+from adaline_xp.solvers.held_out import HeldOut
 from adaline_xp.solvers.monitor import EpochMonitor
-from adaline_xp.solvers.path import Lender
 from adaline_xp.solvers.sgd import safe_step
 from adaline_xp.solvers.start import Start
 from adaline_xp.solvers.train import stacking_key, train
+from adaline_xp.studies.assessment import Assessment
 from adaline_xp.studies.design import Run
 from adaline_xp.studies.fold_factors import FoldFactors
-from adaline_xp.studies.rows import Row, cell, labels, verdict, with_scores
-from adaline_xp.studies.scoring import FAILED, Scoring, mean_loss, scores_of
+from adaline_xp.studies.rows import USAGE, Row, cell, labels, usage, verdict, with_scores
+from adaline_xp.studies.scoring import FAILED, Scoring
 from adaline_xp.studies.tables import Table
 
 #: These bound what a killed study loses: the outputs side by side, and the runs along a path.
-_MOST_OUTPUTS, _MOST_IN_TURN = 512, 64
+_MOST_OUTPUTS, MOST_IN_TURN = 512, 64
 _MOST_BYTES = 1 << 29
 #: The float64 copies of a model's weights while it trains in a stack, and while it waits its turn.
 _COPIES_IN_STACK, _COPIES_IN_TURN = 16, 3
@@ -72,16 +72,6 @@ def _device(backend: str) -> str:
     return "cpu" if backend == "array_api_strict" else str(load(backend).devices()[0])
 
 
-def _default_scores(model: Adaline, tables: list[HeldOut], scoring: Scoring) -> tuple[Row, str]:
-    found: Row = {}
-    for part, table in zip(("train", "eval"), tables, strict=False):
-        cost, score = table.evaluate(access.weights(model))
-        found |= scoring.columns(part, dict.fromkeys(scoring.scorers, score))
-        if part == "eval":
-            found["eval_loss"] = cost / table.total_weight
-    return found, ""
-
-
 class Stacks:
     """One set of rows and targets on one backend. `model` is that of any of its runs.
 
@@ -98,7 +88,7 @@ class Stacks:
     ) -> None:
         start, self.template = time.perf_counter(), copy.copy(model)
         self.rows, self.held_out, self.columns = rows, held_out, columns
-        self.tables = [rows, held_out] if held_out else [rows]
+        self.parts = {"train": rows} | ({"eval": held_out} if held_out else {})
         self.problem = access.problem(self.template, *rows.as_weights())
         self.data = self.problem.data
         self.transfer_seconds = transfer_seconds + time.perf_counter() - start
@@ -143,7 +133,10 @@ class Stacks:
         return access.held_out(model, Validation(*self.held_out[:3]), self.problem)
 
     def fit(
-        self, stack: Sequence[Run], lender: Lender | None = None, progress: Progress | None = None
+        self,
+        stack: Sequence[Run],
+        checkpoints: Checkpoints[Row] | None = None,
+        progress: Progress | None = None,
     ) -> list[Fitted]:
         models, monitor = list(map(self._model, stack)), None
         own = [access.settings(model, self.problem) for model in models]
@@ -151,64 +144,41 @@ class Stacks:
             monitor = EpochMonitor(self._watched_rows(models[0]), own[0].n_iter_no_change, None)
         starts = [Start()] * len(own)
         problem = self.problem._replace(factor=self._factor) if own[0].eta is None else self.problem
-        outcomes = train(problem, own, starts, monitor=monitor, lender=lender, progress=progress)
+        outcomes = train(
+            problem, own, starts, monitor=monitor, checkpoints=checkpoints, progress=progress
+        )
         for model, settings, outcome in zip(models, own, outcomes, strict=True):
             if not outcome.error:
                 access.adopt(model, outcome, self.problem, settings, outcome.costs)
         return list(map(Fitted, stack, models, own, outcomes))
 
-    def _tables(self, first: Fitted, scoring: Scoring) -> list[Table]:
-        """The rows to score: those trained on, and any held out."""
-        solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
-        if not (solved and scoring.quadratic) or is_classifier(first.model):
-            return self.tables
-        held_out = self._held_out_factor
-        others = [Table(*held_out.data(None))] if held_out else self.tables[1:]
-        return [Table(*self._factor().data(None)), *others]
-
-    def _on_gpu(self, model: Adaline, tables: list[Table]) -> list[HeldOut] | None:
-        """The tables, to be scored where they lie. Fetching Z would take longer than a fit."""
-        if self.data.shape.platform not in ("cuda", "xla on a gpu") or tables[0] is not self.rows:
-            return None
-        unweighted = access.unweighted(model)
-        try:
-            found = [
-                access.held_out(unweighted, Validation(*t.as_weights()), self.problem)
-                for t in tables
-            ]
-        except ValueError:  # Such as for a class that the fold lacks, which the host deals with.
-            return None
-        return [rows for rows in found if rows]
-
-    def _scores(self, sound: Sequence[Fitted], scoring: Scoring) -> Iterator[tuple[Row, str]]:
-        tables, models = self._tables(sound[0], scoring), [fitted.model for fitted in sound]
-        if scoring.default and (placed := self._on_gpu(models[0], tables)):
-            return (_default_scores(model, placed, scoring) for model in models)
-        return self._scores_on_host([fitted.run for fitted in sound], models, tables, scoring)
-
-    def _scores_on_host(
-        self, runs: Sequence[Run], models: Sequence[Adaline], tables: list[Table], scoring: Scoring
+    def _scores(
+        self, sound: Sequence[Fitted], judge: Assessment, evaluated: bool
     ) -> Iterator[tuple[Row, str]]:
-        loss = access.settings(models[0], self.problem).loss
-        sources = {id(table.X): scores_of(models, table.X) for table in tables}
-        for run, model in zip(runs, models, strict=True):
-            whole: dict[int, Host] = {}
-            found: Row = {}
-            failures = ""
-            for part, table in zip(("train", "eval"), tables, strict=False):
-                is_eval_set = part == "eval" and run.split is None
-                with blaming("eval_set") if is_eval_set else contextlib.nullcontext():
-                    if (key := id(table.X)) not in whole:
-                        whole[key] = next(sources[key])
-                    z = whole[key] if table.at is None else whole[key][table.at]
-                    scores, failure = scoring.of(model, z, table)
-                found, failures = found | scoring.columns(part, scores), failures or failure
-                if part == "eval":
-                    found["eval_loss"] = mean_loss(model, loss, z, table)
-            yield found, failures
+        models, first, parts = [fitted.model for fitted in sound], sound[0], self.parts
+        solved = first.outcome.solution.algorithm == "factor" and first.settings.eta is None
+        if solved and judge.scoring.quadratic and not is_classifier(first.model):
+            factors = {"train": self._factor(), "eval": self._held_out_factor}
+            parts = parts | {part: Table(*own.data(None)) for part, own in factors.items() if own}
+        # From a GPU, fetching Z would take longer than a fit. Checkpoints have compiled the kernel.
+        elif (evaluated or self.data.shape.platform in ("cuda", "xla on a gpu")) and (
+            placed := judge.placed(first.model, parts)
+        ):
+            W = np.stack(list(map(access.weights, models)))
+            size = len(W) if evaluated else 1  # Each size of a stack is a kernel of its own.
+            stacks = (judge.in_place(W[at], placed) for at in spans(0, len(W), size))
+            return ((row, "") for rows in stacks for row in rows)
+        return judge.on_host(models, parts)
+
+    def _curve(self, settings: Settings, found: dict[int, Row]) -> Row:
+        """A list for each column."""
+        shape, n_samples = self.data.shape, len(self.rows.y)
+        rows = [usage(settings, shape, n_samples, count) | row for count, row in found.items()]
+        keys = dict.fromkeys([*USAGE, *(key for row in rows for key in row)])
+        return {key: [cell(row.get(key)) for row in rows] for key in keys}
 
     def _row(self, fitted: Fitted, scores: Row, failure: str) -> Row:
-        (run, _, settings, outcome), data = fitted, self.data
+        (run, _, settings, outcome), data, W = fitted, self.data, fitted.outcome.solution.W
         state = verdict(str(outcome.error or outcome.warning or ""), failure)
         cost = None if outcome.error else float(outcome.costs[-1])
         # The automatic solver has no use for λmax, which would take as many passes as a fit.
@@ -220,6 +190,9 @@ class Stacks:
             "train_loss": cost and cost / self.problem.total_weight,
             **scores,
             "epochs": len(outcome.costs),
+            **usage(settings, data.shape, len(self.rows.y), outcome.solution.carry.t),
+            "n_parameters": len(W) * (W.shape[1] - (not settings.fit_intercept)),
+            "n_nonzero": None if outcome.error else int(np.count_nonzero(W[:, 1:])),
             "eta_": outcome.solution.eta,
             "lambda_max": None if skips else self._eigenvalue(settings._replace(batch_size=None)),
             "backend_": data.backend,
@@ -231,17 +204,21 @@ class Stacks:
         }
 
     def _finish(
-        self, stack: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
+        self, stack: list[Run], scoring: Scoring, schedule: Schedule | None, progress: Progress
     ) -> list[Finished]:
+        judge, checkpoints = Assessment(self.problem, scoring, stack[0].split is not None), None
+        if schedule and self.held_out:
+            evaluate = judge.of_checkpoints(list(map(self._model, stack)), self.held_out)
+            checkpoints = Checkpoints(schedule, evaluate)
         with clock.compile_spans() as compiled:
             start = time.perf_counter()
-            fits = self.fit(stack, lender, progress)
+            fits = self.fit(stack, checkpoints, progress)
         seconds, compiling = time.perf_counter() - start, clock.covered(compiled)
         times = {"compile_seconds": compiling, "run_seconds": seconds - compiling}
         sound = [fitted for fitted in fits if not fitted.outcome.error]
-        scores = self._scores(sound, scoring) if sound else iter(())
+        scores = self._scores(sound, judge, checkpoints is not None) if sound else iter(())
         finished = []
-        for fitted in fits:
+        for k, fitted in enumerate(fits):
             found, failure = ({}, "") if fitted.outcome.error else next(scores)
             row = (
                 self._row(fitted, scoring.blank() | found, failure)
@@ -250,29 +227,34 @@ class Stacks:
             )
             row = {key: cell(value) for key, value in row.items()}
             row["costs"] = list(map(cell, fitted.outcome.costs.tolist()))
+            if checkpoints:
+                n_updates = fitted.outcome.solution.carry.t
+                row["curve"] = self._curve(fitted.settings, checkpoints.of(k, n_updates))
             finished.append(Finished(fitted.run, row, fitted.model))
         return finished
 
-    def _stack_size(self, settings: Settings) -> int:
+    def _stack_size(self, settings: Settings, evaluated: bool) -> int:
         shape = self.data.shape
         in_turn = settings.eta is None and settings.rows_per_batch(shape.n_rows) == shape.n_rows
+        if in_turn and evaluated:  # A curve from a warm start would say little.
+            return 1
         copies = _COPIES_IN_TURN if in_turn else _COPIES_IN_STACK
         fitting = _MOST_BYTES // (8 * copies * shape.n_outputs * (1 + shape.n_features))
-        return max(1, min(fitting, _MOST_IN_TURN if in_turn else _MOST_OUTPUTS // shape.n_outputs))
+        return max(1, min(fitting, MOST_IN_TURN if in_turn else _MOST_OUTPUTS // shape.n_outputs))
 
-    def _stacked(self, runs: list[Run]) -> Iterator[list[Run]]:
+    def _stacked(self, runs: list[Run], evaluated: bool = False) -> Iterator[list[Run]]:
         own = {run.number: access.settings(self._model(run), self.problem) for run in runs}
         n_rows = self.data.shape.n_rows
         for alike in grouped(runs, lambda run: stacking_key(own[run.number], n_rows) or run.number):
             alike.sort(key=lambda run: -own[run.number].alpha)  # Neighbours share a path.
-            for at in spans(0, len(alike), self._stack_size(own[alike[0].number])):
+            for at in spans(0, len(alike), self._stack_size(own[alike[0].number], evaluated)):
                 yield alike[at]
 
     def train(
-        self, runs: list[Run], scoring: Scoring, lender: Lender | None, progress: Progress
+        self, runs: list[Run], scoring: Scoring, schedule: Schedule | None, progress: Progress
     ) -> Iterator[list[Finished]]:
-        for stack in self._stacked(runs):
-            yield self._finish(stack, scoring, lender, progress)
+        for stack in self._stacked(runs, schedule is not None):
+            yield self._finish(stack, scoring, schedule, progress)
 
     def score_again(
         self, runs: list[Run], scoring: Scoring, stored: Stored
@@ -282,9 +264,11 @@ class Stacks:
             models, finished = list(map(self._model, stack)), []
             for model, own in zip(models, attributes, strict=True):
                 model.__dict__ |= own
-            scores = self._scores_on_host(stack, models, self.tables, scoring)
+            judge = Assessment(self.problem, scoring, stack[0].split is not None)
+            scores = judge.on_host(models, self.parts)
             for run, row, model, (found, failure) in zip(stack, rows, models, scores, strict=True):
                 found = {key: cell(value) for key, value in (scoring.blank() | found).items()}
                 state = verdict(row["message"].partition(FAILED)[0].rstrip(), failure)
-                finished.append(Finished(run, with_scores(row, found) | state, model))
+                row = with_scores(row, found) | state | {"curve": None}
+                finished.append(Finished(run, row, model))
             yield finished

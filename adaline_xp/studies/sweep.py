@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,19 @@ from sklearn.base import clone, is_classifier
 from adaline_xp import checks
 from adaline_xp.data.digests import digest_arrays
 from adaline_xp.estimators.base import Adaline
-from adaline_xp.estimators.validation import held_out_rows
+from adaline_xp.estimators.validation import held_out_rows, require_evaluable
 from adaline_xp.inputs import arrays, labels
+from adaline_xp.solvers.checkpoints import schedule_of
 from adaline_xp.solvers.held_out import blaming
 from adaline_xp.studies import grid as grids
 from adaline_xp.studies import tables
-from adaline_xp.studies.best import best_of
+from adaline_xp.studies.best import model_of
 from adaline_xp.studies.completion import complete, first_of_each
 from adaline_xp.studies.design import Design, splits_of_repeats
 from adaline_xp.studies.grid import Grid
 from adaline_xp.studies.identity import identities
 from adaline_xp.studies.journal import Journal, locked
-from adaline_xp.studies.result import SweepResult
+from adaline_xp.studies.result import Place, SweepResult
 from adaline_xp.studies.scoring import Scoring
 from adaline_xp.studies.splits import Folds
 from adaline_xp.studies.tables import Table
@@ -42,12 +43,16 @@ def _data_digest(rows: Table, eval_set: Table | None) -> str:
     return digest_arrays(parts)
 
 
-def _check_held_out(grid: Grid, estimator: Adaline, eval_set: Any, cv: Any, groups: Any) -> None:
+def _check_held_out(
+    grid: Grid, estimator: Adaline, eval_set: Any, cv: Any, groups: Any, evaluated: bool
+) -> None:
     if eval_set is not None and cv is not None:
         raise ValueError("cv and eval_set both name the rows to score on. Give one of them.")
     if groups is not None and cv is None:
         raise ValueError("groups only shapes the folds, so it needs cv.")
     stops = any(grid.get("n_iter_no_change", [estimator.n_iter_no_change]))
+    if evaluated:
+        require_evaluable(eval_set is not None or cv is not None, stops)
     if stops and eval_set is None:
         raise ValueError(
             "n_iter_no_change needs an eval_set. With cv, put n_iter in the grid instead: a fold "
@@ -55,11 +60,15 @@ def _check_held_out(grid: Grid, estimator: Adaline, eval_set: Any, cv: Any, grou
         )
 
 
+def _is_n_jobs(value: float) -> bool:
+    return value != 0 and value == int(value)
+
+
 def sweep(
     estimator: Adaline,
     X: Any,
     y: Any,
-    grid: Mapping[str, Any],
+    grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
     cv: Any = None,
     scoring: Any = None,
@@ -67,6 +76,8 @@ def sweep(
     sample_weight: Any = None,
     repeats: int | None = None,
     eval_set: tuple[Any, ...] | None = None,
+    eval_every: int | Sequence[int] | None = None,
+    n_jobs: int | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> SweepResult:
     """Fit a copy of `estimator` for every combination of the lists in `grid`.
@@ -79,7 +90,7 @@ def sweep(
     estimator : AdalineClassifier or AdalineRegressor
     X, y, sample_weight : as for `fit`
         The weights count in the scores too, unless metadata routing says otherwise.
-    grid : dict of lists
+    grid : dict of lists, or a list of such grids
         Its keys are the estimator's parameters, `n_samples` and `n_features` (nested random
         subsets) and `eta_rel` (the step, as a multiple of the safe one).
     cv : int, splitter or list of (train, test), optional
@@ -92,6 +103,10 @@ def sweep(
         So many draws of the subsets, the start, the order, and the folds if `cv` is a number.
     eval_set : (X, y) or (X, y, sample_weight), optional
         Held-out rows, on which each run is scored.
+    eval_every : int or list of int, optional
+        Score the held-out rows after every so many updates too, or at these counts.
+    n_jobs : int, optional
+        The workers of joblib that train, as in scikit-learn.
     out : path, optional
         A JSON Lines file of the finished runs. A later call trains only those that it lacks.
 
@@ -108,10 +123,15 @@ def sweep(
         raise ValueError(
             f"estimator must be an AdalineClassifier or an AdalineRegressor; got {estimator!r}."
         )
-    lists, named = grids.listed(grid, estimator), clone(estimator)
+    unfitted, named, schedule = clone(estimator), clone(estimator), schedule_of(eval_every)
+    several = grids.listed(grid, estimator)
+    lists = grids.merged(several, unfitted)
+    if n_jobs is not None:
+        n_jobs = int(checks.number("n_jobs", n_jobs, "a whole number but 0, or None", _is_n_jobs))
     n_repeats = 1 if repeats is None else checks.count("repeats", repeats, ", or None")
-    grids.require_few_runs(n_runs := n_repeats * math.prod(map(len, lists.values())))
-    _check_held_out(lists, estimator, eval_set, cv, groups)
+    n_runs = n_repeats * sum(math.prod(map(len, own.values())) for own in several)
+    grids.require_few_runs(n_runs)
+    _check_held_out(lists, estimator, eval_set, cv, groups, schedule is not None)
     with contextlib.ExitStack() as stack:
         stack.enter_context(arrays.working_on(X))
         rows, held_out = tables.checked(named, X, y, sample_weight, groups), None
@@ -130,17 +150,22 @@ def sweep(
         splits = splits_of_repeats(folds, n_repeats, estimator.random_state)
         sizes = (split.n_train for own in splits for split in own or ())
         most_rows = min(sizes, default=design.n_rows)
-        grids.check(lists, estimator, most_rows, design.n_features, bool(folds))
+        for own in several:
+            grids.check(own, estimator, most_rows, design.n_features, bool(folds))
         stack.enter_context(arrays.working_on(X))  # Anew: a backend may have imported JAX.
-        runs = design.runs(grids.expand(lists, clone(estimator)), splits, repeats is not None)
+        runs = design.runs(grids.expand(several, unfitted), splits, repeats is not None)
         known, journal = list(identities(runs, scoring)), None
         firsts = first_of_each(runs, [identity.key() for identity in known])
         if out is not None:
             file, data = stack.enter_context(locked(out)), _data_digest(rows, held_out)
-            journal = Journal(file, data, clone(estimator), lists, known, scorers.opaque)
-        trainer = Trainer(rows, held_out, design, splits, scorers)
-        table, kept = complete(runs, firsts, trainer, journal)
-        best, model = best_of(runs, table, kept, trainer)
-    if model is not None and hasattr(named, "feature_names_in_"):
-        model.feature_names_in_ = named.feature_names_in_
-    return SweepResult.of(runs, table, design, best, model)
+            journal = Journal(file, data, unfitted, lists, known, scorers.opaque, schedule)
+        trainer = Trainer(rows, held_out, design, splits, scorers, schedule)
+        table, kept = complete(runs, firsts, trainer, journal, n_jobs)
+        result = SweepResult.of(table, list(map(Place.of, runs)), design)
+        if result.best_index_ is not None:
+            best = runs[result.best_index_]
+            result.best_params_ = dict(best.point.values)
+            result.best_estimator_ = model_of(best, kept, trainer)
+    if result.best_estimator_ is not None and hasattr(named, "feature_names_in_"):
+        result.best_estimator_.feature_names_in_ = named.feature_names_in_
+    return result

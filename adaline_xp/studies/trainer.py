@@ -11,18 +11,22 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from adaline_xp.data.blocks import spans
 from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.solvers.checkpoints import Schedule
 from adaline_xp.solvers.driver import Progress
-from adaline_xp.solvers.path import Lender
 from adaline_xp.solvers.train import stacking_key
 from adaline_xp.studies.design import Design, Run
 from adaline_xp.studies.fold_factors import FoldFactors
 from adaline_xp.studies.scoring import Scoring
 from adaline_xp.studies.splits import Split
-from adaline_xp.studies.stacks import Finished, Stacks, Stored, grouped
+from adaline_xp.studies.stacks import MOST_IN_TURN, Finished, Stacks, Stored, grouped
 from adaline_xp.studies.tables import Table
+
+#: An update costs about as much as the gradient of so many rows.
+_ROWS_PER_UPDATE = 4
 
 
 class _Placed(NamedTuple):
@@ -30,6 +34,14 @@ class _Placed(NamedTuple):
     rows: Table
     eval_set: Table | None
     seconds: float
+
+
+class Task(NamedTuple):
+    runs: list[Run]
+    #: In any unit.
+    work: float
+    #: Whether its runs would come out the same apart.
+    divisible: bool
 
 
 class Trainer:
@@ -42,11 +54,18 @@ class Trainer:
         design: Design,
         splits: Sequence[Sequence[Split] | None],
         scoring: Scoring,
+        schedule: Schedule | None,
     ) -> None:
         self.rows, self.eval_set, self.design = rows, eval_set, design
-        self.splits, self.scoring = splits, scoring
+        self.splits, self.scoring, self.schedule = splits, scoring, schedule
         self._placed: _Placed | None = None
         self._factors: tuple[Hashable, FoldFactors] | None = None
+
+    def unplaced(self) -> Trainer:
+        """A copy that holds no array of its own making."""
+        return Trainer(
+            self.rows, self.eval_set, self.design, self.splits, self.scoring, self.schedule
+        )
 
     def _on(self, backend: str) -> _Placed:
         if self._placed is None or self._placed.backend != backend:
@@ -112,14 +131,38 @@ class Trainer:
     def train(self, runs: Sequence[Run], progress: Progress) -> Iterator[list[Finished]]:
         """The runs of each stack, as it finishes."""
         for folds in self._sharing_rows(runs):
-            lenders: dict[Hashable, Lender] = {}
             for alike in folds:
-                stacks, lender = self._stacks(alike[0]), None
-                if alike[0].split and not alike[0].draw.n_samples:
-                    classes = tuple(getattr(stacks.template, "classes_", ()))
-                    lender = lenders.setdefault(classes, Lender())
-                yield from stacks.train(alike, self.scoring, lender, progress)
-                del stacks  # Its copy of any subset, before the next is made.
+                yield from self._stacks(alike[0]).train(
+                    alike, self.scoring, self.schedule, progress
+                )
+
+    def _tasks_of(self, runs: list[Run]) -> Iterator[Task]:
+        """For runs that share their rows."""
+        n_rows = runs[0].draw.n_samples or self.design.n_train(runs[0].split)
+        n_features = runs[0].draw.n_features or self.design.n_features
+
+        def key(run: Run) -> Hashable:
+            own = run.point.settings._replace(random_state=run.random_state)
+            return stacking_key(own, n_rows) or run.number
+
+        for stack in grouped(runs, key):
+            stack.sort(key=lambda run: -run.point.settings.alpha)
+            own = stack[0].point.settings
+            each = (own.rows_per_batch(n_rows) + _ROWS_PER_UPDATE) * own.n_updates(n_rows)
+            for at in spans(0, len(stack), MOST_IN_TURN):
+                yield Task(stack[at], each * n_features * len(stack[at]), own.eta is not None)
+
+    def tasks(self, runs: Sequence[Run]) -> list[Task]:
+        """Runs that give the same rows apart from the others as among them."""
+        found: list[Task] = []
+        for folds in self._sharing_rows(runs):
+            tasks, own = [t for alike in folds for t in self._tasks_of(alike)], folds[0][0]
+            solved = own.point.settings.loss is LEAST_SQUARES and own.point.settings.eta is None
+            if solved and own.split and not (own.draw.n_samples or own.point.model.batch_size):
+                every = [run for task in tasks for run in task.runs]  # Folds share their factors.
+                tasks = [Task(every, sum(task.work for task in tasks), False)]
+            found += tasks
+        return found
 
     def score_again(self, runs: Sequence[Run], stored: Stored) -> Iterator[list[Finished]]:
         for folds in self._sharing_rows(runs):

@@ -43,11 +43,13 @@ class UserCode:
     def of(self, run: Run, row: Row) -> str | None:
         """A hash for the run that gave this row. None if it called no function."""
         model = run.point.model
-        n_batches = -(-row["n_samples"] // run.point.settings.rows_per_batch(row["n_samples"]))
+        n_updates = run.point.settings.per_epoch(row["n_samples"]) * len(row["costs"])
         found = [
             # Its operations and constants fix a loss's value everywhere.
             self._reading(trace, model.loss, 2),
-            self._reading(_multipliers, model.schedule, n_batches * len(row["costs"])),
+            self._reading(
+                _multipliers, model.schedule, min(n_updates, model.max_updates or n_updates)
+            ),
         ]
         return _UNREAD if _UNREAD in found else digest(found) if any(found) else None
 

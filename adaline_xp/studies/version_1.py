@@ -52,7 +52,7 @@ def _digest(estimator: Adaline, grid: Grid) -> str:
         return fingerprint(name, value) if opaque else repr(value)
 
     fixed = {name: [value] for name, value in _changed(estimator).items() if name not in grid}
-    meanings = list(map(_new_meaning, grids.expand(grid, estimator)))
+    meanings = list(map(_new_meaning, grids.expand([grid], estimator)))
     settings = fixed | grid | ({"meanings": meanings} if any(meanings) else {})
     described = [[name, [stable(name, v) for v in values]] for name, values in settings.items()]
     return digest([type(estimator).__name__, described])
@@ -87,14 +87,16 @@ def matches(
     firsts = [run for run in runs if not run.repeat and run.split is None]
     if same_grid:
         by_number = {row["run"]: row for row in rows}
-        found = [by_number.get(number) for number in range(len(firsts))]
+        shape = [*map(len, grid.values()), 1]
+        numbers = (np.ravel_multi_index([*run.point.places.values(), 0], shape) for run in firsts)
+        found = [by_number.get(int(number)) for number in numbers]
     else:
         columns = list(rows[0])
         keys = set(columns[1 : columns.index("status")])
         named = all(len(set(map(cell, values))) == len(values) for values in grid.values())
         usable = named and keys == {*grid, "n_samples"}
         by_label = {label(row): row for row in rows if usable}
-        found = [by_label.get(label(run.point.values)) for run in firsts]
+        found = [by_label.get(label(run.point.labels)) for run in firsts]
     for run, row in zip(firsts, found, strict=True):
         # In version 1 the seeds of a grid shared one subset, so those runs are not these.
         if row and not ("random_state" in grid and run.draw.n_samples):

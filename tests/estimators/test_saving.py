@@ -300,3 +300,11 @@ def test_a_file_of_format_3_opens_and_resumes():
     assert 0 < model.gap_ < 1e-3
     found, whole = model.partial_fit(X[300:], y[300:]), clone(model).fit(X, y)
     assert log_loss(y, found.predict_proba(X)) < 1.002 * log_loss(y, whole.predict_proba(X))
+
+
+def test_a_file_of_format_4_opens_and_resumes():
+    model, (X, Y) = adaline_xp.load(FILES / "model-4.npz"), lines(300, 3, 1)
+    assert (model.penalty_factor, model.eval_updates_[0]) == ([0, 1, 2], 1)
+    epsilon, score = model.epsilon_, model.score(X, Y)
+    assert model.partial_fit(X, Y[:, 0]).score(X, Y) == pytest.approx(score, abs=0.01)
+    assert model.epsilon_ == epsilon > 0

@@ -184,7 +184,7 @@ def test_folds_and_paths_share_their_work(monkeypatch, fold_models):
     counts.clear()
     sweep(model, data, labels, {"alpha": alphas}, cv=5)
     assert counts["passes"] < 2.5 * one_fold["passes"]
-    assert 0 < counts["curvatures"] <= 13
+    assert 0 < counts["curvatures"] < 2.5 * one_fold["curvatures"]
     run, last, *_ = fold_models[49]
     rows = data[run.split.train], labels[run.split.train]
     task, best = task_of(last, *rows), clone(last).set_params(tol=1e-6).fit(*rows)

@@ -104,12 +104,13 @@ def test_double_descent_is_no_law(repeats):
     assert result.power_law(where={"n_samples": [45, 90, 200]}).holds is None
 
 
-def test_intervals_hold_the_truth_as_often_as_they_say(monkeypatch):
-    monkeypatch.setattr(power_law, "_EXPONENTS", np.linspace(-0.45, 2, 15))
+def test_intervals_hold_the_truth_as_often_as_they_say():
     random, x, held = np.random.default_rng(0), 10 * 3.0 ** np.arange(6), []
     for _ in range(200):
         noise = 0.1 * random.normal(size=(5, 6)) + 0.1 * random.normal(size=(5, 1))
-        law = power_law.fit(x, 0.9 - 2 * x**-0.5 * (1 + noise), np.ones(6, bool), None, 0.9)
+        law = power_law.fit(
+            {"x": x}, 0.9 - 2 * x**-0.5 * (1 + noise), np.ones(6, bool), None, 0.9
+        ).alone()
         intervals = zip(law[3:6], (-2, 0.5, 0.9), strict=True)
         assert law.holds
         held.append([low < truth < high for (low, high), truth in intervals])

@@ -129,6 +129,9 @@ class NumbaKernel(ReferenceKernel):
         """Launch the updates of a whole chunk, some at a time."""
         if chunk.order is not None:
             source = source._replace(order=frozen(chunk.order, np.intp))
-        n_updates = chunk.n_epochs * -(-self.n_rows // self.job.rows_per_batch(self.n_rows))
-        for call in spans(0, n_updates, math.ceil(_CALL_SECONDS / update_seconds)) or [slice(0, 0)]:
+        per_epoch = -(-self.n_rows // self.job.rows_per_batch(self.n_rows))
+        own, end = chunk.updates(per_epoch), chunk.n_epochs * per_epoch
+        for call in spans(own.start, own.stop, math.ceil(_CALL_SECONDS / update_seconds)):
             launch(source, call.start, call.stop)
+        if not own or own.stop < end:  # Lazy updates catch up at the end of a chunk.
+            launch(source, end, end)

@@ -78,7 +78,8 @@ class Engine:
         if chunk.order is not None:
             self._follow(chunk.order)
         source = self.source
-        source.counter.fill(0)
+        updates = chunk.updates(-(-source.n_rows // source.batch_size))
+        source.counter.fill(updates.start)
         self.W[...] = state.W
         terms = xp.zeros((3, spec.n_models, 1, 1 + spec.n), spec.held)
         for plane, values in enumerate((hyper.rate, hyper.l2, hyper.l1)):
@@ -98,8 +99,8 @@ class Engine:
         program = update_program(job.update)
         tile, graphs = self.small_updates, []
         launches = [] if tile else self._update(model, program)
-        for at in spans(0, chunk.n_epochs * -(-source.n_rows // source.batch_size), _QUEUED):
-            if at.start:
+        for at in spans(updates.start, updates.stop, _QUEUED):
+            if at.start > updates.start:
                 wait_until(gpu.idle)
             if tile:
                 arguments = source, model, scores, at.start, at.stop

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from adaline_xp.dispatch.choose import Plan
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import stopping
+from adaline_xp.solvers.checkpoints import Checkpoints
 from adaline_xp.solvers.driver import Outcome, Report, Solution, drive
 from adaline_xp.solvers.full_batch import FullBatch
 from adaline_xp.solvers.preparation import Prepared
@@ -27,7 +29,8 @@ class AutomaticBatches:
     """Batches cannot tell how near the optimum they are, nor which strength the data ask for.
 
     So the full-batch solver chooses the default penalty before the first epoch. After the last,
-    unless `tol` is None, it goes on from the batches' weights until the fit is within `tol`.
+    unless `tol` is None or there is a budget of updates, it goes on from the batches' weights until
+    the fit is within `tol`.
     """
 
     def __init__(
@@ -37,11 +40,14 @@ class AutomaticBatches:
         job: Job,
         runs: Sequence[Settings],
         starts: Sequence[Start],
+        checkpoints: Checkpoints[Any] | None,
     ) -> None:
         self.runs, first = runs, runs[0]
         self.tol = stopping.default_tol(first, False) if first.default_tol else first.tol
+        self.tol = None if first.max_updates else self.tol
         self._whole = [
-            run._replace(batch_size=None, n_iter=_MOST_ITERATIONS, verbose=False) for run in runs
+            run._replace(batch_size=None, n_iter=_MOST_ITERATIONS, max_updates=None, verbose=False)
+            for run in runs
         ]
         whole = problem.job(self._whole[:1], False)
         self.prepared = Prepared(problem, make_plan(problem.data, whole), whole, self._whole[0])
@@ -60,7 +66,8 @@ class AutomaticBatches:
         sizes = step_sizes.scaled(
             problem, runs, self.prepared.columns, self.prepared.null, l2_scale
         )
-        self.descent = GradientDescent(problem, plan, problem.job(runs, False), runs, starts, sizes)
+        job = problem.job(runs, False)
+        self.descent = GradientDescent(problem, plan, job, runs, starts, sizes, checkpoints)
 
     def init(self) -> Descent:
         return self.descent.init()

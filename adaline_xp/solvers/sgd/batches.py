@@ -44,7 +44,10 @@ class Batches:
         self.n_rows = n_rows = data.shape.n_rows
         size = job.rows_per_batch(n_rows)
         self.per_epoch = -(-n_rows // size)
-        self.first, self.last = t, t + settings.n_iter * self.per_epoch
+        self.first, self.last = (
+            t,
+            t + (self.per_epoch if job.online else settings.n_updates(n_rows)),
+        )
         self.fades = settings.eta is None and settings.loss is not PERCEPTRON
         # One value stands for all batches unless the last is shorter, and that matters.
         self.batch_weights = np.full(1, total_weight * size / n_rows)
@@ -63,6 +66,11 @@ class Batches:
         return self.t >= self.last
 
     @property
+    def epochs_left(self) -> int:
+        """The last may be cut short."""
+        return -((self.t - self.last) // self.per_epoch)
+
+    @property
     def most_epochs(self) -> int:
         """Bounds the memory of a chunk."""
         scheduled = self.settings.schedule or self.settings.power_t or self.fades
@@ -72,7 +80,8 @@ class Batches:
 
     def _schedule(self, n_epochs: int) -> Host | float:
         settings = self.settings
-        times = range(self.t + 1, self.t + 1 + n_epochs * self.per_epoch)
+        size = n_epochs * self.per_epoch
+        times = range(self.t + 1, min(self.t + size, self.last) + 1)
         if settings.schedule:
             scales = np.fromiter(map(settings.schedule, times), float, len(times))
             if len(bad := np.flatnonzero(~(np.isfinite(scales) & (scales >= 0)))):
@@ -89,12 +98,12 @@ class Batches:
             scales = np.minimum(2 - (2 * stage + 1) / _STAGES, 1) ** 2
         else:
             return 1.0
-        return scales.reshape(n_epochs, -1)
+        return np.append(scales, np.zeros(size - len(scales))).reshape(n_epochs, -1)
 
     def _draw(self, n_epochs: int) -> None:
         """Have the orders of so many epochs ready, if the fit has that many left."""
         assert self.generator is not None
-        missing = min(n_epochs, (self.last - self.t) // self.per_epoch) - len(self._drawn)
+        missing = min(n_epochs, self.epochs_left) - len(self._drawn)
         for left in reversed(range(missing)):
             order = self.permutation(self.generator, self.n_rows)
             may_end = self._draws_ahead or not left

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaline_xp._types import Host
+from adaline_xp.data.libraries import to_host
 from adaline_xp.dispatch.build import make_kernel
 from adaline_xp.dispatch.choose import Plan, rounding_adds_up
 from adaline_xp.kernels.protocol import EpochChunk, Job
@@ -17,6 +20,7 @@ from adaline_xp.rule.losses import PERCEPTRON
 from adaline_xp.rule.update import Hyperparameters, State, UpdateTerms
 from adaline_xp.settings import Settings
 from adaline_xp.solvers import factor
+from adaline_xp.solvers.checkpoints import Checkpoints
 from adaline_xp.solvers.driver import Report, Solution
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.sgd.batches import Batches
@@ -43,7 +47,9 @@ class GradientDescent:
         runs: Sequence[Settings],
         starts: Sequence[Start],
         sizes: StepSizes,
+        checkpoints: Checkpoints[Any] | None,
     ) -> None:
+        self.checkpoints = checkpoints
         self.problem, self.runs, self.starts, self.sizes = problem, runs, starts, sizes
         first, data = runs[0], problem.data
         # Automatic steps span the square of the range of the features.
@@ -156,15 +162,46 @@ class GradientDescent:
         converged = state.converged | self._within_tol(old.W, gradient)
         return Descent(State(*device.put_all(kept)), kept[0], converged), costs[None, :]
 
+    def _due(self, done: int, last: int) -> Sequence[int]:
+        return self.checkpoints.after(done, last) if self.checkpoints else ()
+
+    def _record(self, n_updates: int, W: Host) -> None:
+        assert self.checkpoints is not None
+        raw = [raw_weights(own, self.sizes.centre, self.problem.data.dtype) for own in W]
+        self.checkpoints.record(n_updates, np.stack(raw))
+
+    def _run(self, state: State, n_epochs: int) -> tuple[State, Host]:
+        """So many epochs, in pieces that end at the checkpoints and at the budget."""
+        batches = self.batches
+        done, chunk = batches.t - batches.first, self._epochs(n_epochs)
+        last = min(batches.t, batches.last) - batches.first
+        due, costs = self._due(done, last), np.zeros((n_epochs, len(self.runs)))
+        if not (self.checkpoints or self.runs[0].max_updates):
+            return self.kernel.run_epochs(state, self.placed_hyper, chunk)[:2]
+        for start, stop in itertools.pairwise(dict.fromkeys([done, *due, last])):
+            piece = chunk._replace(only=range(start - done, stop - done))
+            state, own, _ = self.kernel.run_epochs(state, self.placed_hyper, piece)
+            costs += own
+            if stop in due:
+                self._record(stop, self.device.get(state.W))
+        if n_rows := last % batches.per_epoch * batches.size:  # Its cost stands for a whole epoch.
+            weight, seen = self.problem.data.arrays.weight, float(n_rows)
+            if weight is not None:
+                rows = slice(n_rows) if chunk.order is None else chunk.order[-1, :n_rows]
+                seen = float(to_host(weight)[rows].sum(dtype=float))
+            costs[-1] *= self.problem.total_weight / (seen or math.inf)
+        return state, costs
+
     def step(self, state: Descent, most_epochs: int) -> tuple[Descent, Report]:
-        device, before = self.device, state.W
+        device, before, batches = self.device, state.W, self.batches
         if self.tol is not None and self.job.batch_size is None:
             state, costs = self._watched_epoch(state)
+            if self._due((done := batches.t - batches.first) - 1, done):
+                self._record(done, state.W)
         else:
-            length = min(int(_STEP_SECONDS / self.plan.epoch_seconds), self.batches.most_epochs)
+            length = min(int(_STEP_SECONDS / self.plan.epoch_seconds), batches.most_epochs)
             length = 1 if self.tol is not None or self.ends_without_mistakes else max(length, 1)
-            epochs = self._epochs(min(length, most_epochs))
-            moved, costs, _ = self.kernel.run_epochs(state.on_device, self.placed_hyper, epochs)
+            moved, costs = self._run(state.on_device, min(length, most_epochs, batches.epochs_left))
             W = device.get(moved.W)
             converged = (
                 state.converged
@@ -177,6 +214,11 @@ class GradientDescent:
             # A tie is a mistake that costs nothing, but it moves the weights.
             decays = before.any() and (self.runs[0].l1 or self.runs[0].l2)
             reached = [0] if decays or np.array_equal(before, state.W) else reached
+        if (
+            batches.t - batches.first >= (self.runs[0].max_updates or math.inf)
+            and not self.job.online
+        ):
+            reached = list(range(len(self.runs)))
         overflowed = np.flatnonzero(~np.isfinite(state.W).all(axis=(1, 2))).tolist()
         return state, Report(costs, reached, overflowed)
 
@@ -198,7 +240,7 @@ class GradientDescent:
             key, position = self.batches.generator_state[1:3]
         first_cost = float(costs[0]) / self.problem.total_weight
         carry = Carry(
-            t=carry.t + len(costs) * self.batches.per_epoch,
+            t=min(carry.t + len(costs) * self.batches.per_epoch, self.batches.last),
             velocity=None if velocity is None else self.device.get(velocity)[model].astype(dtype),
             shuffle_key=key,
             shuffle_position=position,
