@@ -18,7 +18,7 @@ from adaline_xp import AdalineClassifier, AdalineRegressor
 from adaline_xp.estimators import saving
 from adaline_xp.solvers.stream import state, window
 from tests.processes import FILES
-from tests.reference import clouds, huber, weights_of
+from tests.reference import clouds, huber, lines, weights_of
 
 X, y = clouds(50, 3, 3)
 FRAME, NAMES = pd.DataFrame(X, columns=["a", "b", "größe"]), np.array(["x", "y", "zoë"], object)[y]
