@@ -166,7 +166,8 @@ def test_pytorch(activation, loss, compiled):
         torch.compiler.reset()
         two_steps = torch.compile(two_steps, fullgraph=True, backend="aot_eager")
     cost = two_steps(params, eta)
-    assert cost.item() == pytest.approx(fitted(activation=activation, loss=loss).cost_[1], rel=1e-5)
+    expected = fitted(activation=activation, loss=loss, epsilon=0.7).cost_[1]
+    assert cost.item() == pytest.approx(expected, rel=1e-5)
     assert torch.autograd.grad(cost, eta)[0] != 0
 
 

@@ -131,7 +131,9 @@ def small_gpu(cupy):
     pool.set_limit(0)
 
 
-@pytest.mark.parametrize("options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"eta": 1e-6}, {"eta": 1e-4, "batch_size": 1000, "max_updates": 930}], ids=str
+)
 def test_host_data_larger_than_the_gpu_streams(small_gpu, options):
     X, y = make_multiclass(400_000, 64, 4)
     streamed, local = (

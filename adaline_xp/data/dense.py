@@ -79,8 +79,9 @@ class DenseDataset:
     def _adapted(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], int]:
         """A statistic as it applies to these rows, and the size of its blocks."""
         size = self.block_rows(self.shape.n_outputs, True)
-        # Each block's Gram matrix must repay being added up.
-        return function, max(size, 4 * self.shape.n_features * (function is statistics.gram))
+        if function is statistics.gram and self.shape.platform == "cpu":
+            size = max(size, min(4 * self.shape.n_features, 4096))  # To repay adding each one up.
+        return function, size
 
     def _norm_terms(self, centre: Host | None, scale: Host) -> list[Array]:
         centre = np.zeros(self.shape.n_features, self.dtype) if centre is None else centre

@@ -13,7 +13,7 @@ import numpy as np
 from adaline_xp._types import Array, Host, MaybeNone, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.data.libraries import to_host
-from adaline_xp.data.threads import count_tasks, in_parallel, serial_blas
+from adaline_xp.data.threads import count_tasks, in_parallel, serial_blas, thread_limit
 
 #: What can run kernels: a CPU, a GPU with tensor cores through CuPy, XLA, or the library alone.
 Platform: TypeAlias = Literal["cpu", "cuda", "xla", "xla on a gpu", "other"]
@@ -99,7 +99,8 @@ class HostDevice(Device):
 
     def sum_blocks(self, function: Callable[[slice], Sums], blocks: Sequence[slice]) -> Sums:
         tasks = spans(0, len(blocks), -(-len(blocks) // count_tasks(len(blocks) * 4e-4)))
-        with serial_blas(0, 0) if len(tasks) > 1 else nullcontext():  # Each task has a core.
+        busy = len(tasks) > 1 and len(tasks) >= thread_limit()  # Then BLAS has no core to spare.
+        with serial_blas(0, 0) if busy else nullcontext():
             return combined(in_parallel(lambda task: combined(map(function, blocks[task])), tasks))
 
 

@@ -75,10 +75,9 @@ def is_mild(coordinates: Coordinates, columns: Columns, dtype: np.dtype[Any]) ->
     spread = np.divide(1, scale, np.full(len(scale), np.inf), where=scale > 0)
     if columns.spread is not None:  # That of the usual values, if a wild cell inflates the other.
         spread = np.minimum(spread, np.where(columns.spread > 0, 16 * columns.spread, np.inf))
-    near = centre is None or bool((np.abs(centre) <= _MILD * spread).all())
-    return near and bool(
-        np.abs(np.log(scale[scale > 0])).max(initial=0) < np.finfo(dtype).maxexp / 8
-    )
+    offset, most = np.abs(0 if centre is None else centre), float(np.finfo(dtype).max) ** 0.2
+    in_range = (scale == 0) | ((1 / most < scale) & (scale < most))
+    return bool((in_range & (offset <= np.minimum(_MILD * spread, most))).all())
 
 
 def rounding_ridge(columns: Columns, coordinates: Coordinates) -> Host:

@@ -23,7 +23,7 @@ from adaline_xp.rule.losses import HessianFunction
 from adaline_xp.solvers.coordinates import Coordinates
 from adaline_xp.solvers.cost import MOST_ELEMENTS
 
-_LEAST_ROWS, _ROWS_PER_FEATURE = 4096, 4
+_LEAST_ROWS, _USUAL_ROWS, _ROWS_PER_FEATURE = 64, 4096, 4
 #: The temporaries of so many scores stay in a core's cache.
 _CACHED_SCORES = 1 << 14
 
@@ -127,7 +127,7 @@ def some_rows(data: Dataset) -> Block:
     """A few for each feature, with equal chances if they have weight. In float64, on the host."""
     shape = data.shape
     fitting = MOST_ELEMENTS // 4 // (shape.n_outputs + shape.n_stored // shape.n_rows)
-    n_rows = max(_LEAST_ROWS, min(_ROWS_PER_FEATURE * shape.n_features, fitting))
+    n_rows = min(max(_USUAL_ROWS, _ROWS_PER_FEATURE * shape.n_features), max(fitting, _LEAST_ROWS))
     with data.active():
         return _stacked(data.map_parts(functools.partial(_evenly, n_rows / shape.n_rows)))
 

@@ -125,7 +125,7 @@ class HeldOut:
                     # An epoch on the factor takes no pass over X, so neither may this.
                     data = data.like(factor.reduce_rows(data).data(None))
             self.data, self._class_weight = data, class_weight.astype(data.dtype)
-        self._kernel = functools.cache(self._fused_kernel)
+        self._kernels: dict[int, Kernel | None] = {}
 
     def _fused_kernel(self, n_models: int) -> Kernel | None:
         """In NumPy or CuPy, the loss alone takes longer than a compiled pass."""
@@ -150,7 +150,9 @@ class HeldOut:
         return self.data.reduce(_tally, W, self._class_weight, sample=None, **options)
 
     def _sums(self, W: Host) -> list[Sums]:
-        if not (kernel := self._kernel(len(W))):
+        if len(W) not in self._kernels:
+            self._kernels[len(W)] = self._fused_kernel(len(W))
+        if not (kernel := self._kernels[len(W)]):
             return list(map(self._tallied, W))
         device = kernel.data.device
         costs, gradient = device.get_all(*kernel.value_and_grad(device.put(W)))

@@ -1,4 +1,4 @@
-"""The step for a penalty with a kink: proximal Newton on a working set (Lee and others, 2014)."""
+"""The step for a penalty with a kink: proximal Newton on a working set."""
 
 from __future__ import annotations
 
@@ -55,9 +55,8 @@ def _working_set(objective: Objective, point: Point) -> WorkingSet:
     fetched = objective.algebra.get_all(point.theta, point.gradient, own.ridge, *own.kink)
     theta, G, ridge, above, below = map(np.ascontiguousarray, fetched)
     chosen = theta != 0
-    excess = (
-        np.abs(G) if own.floor is None else np.where(below > 0, -G, np.abs(G))
-    ) - _NEAR * above
+    pull = np.abs(G) if own.floor is None else np.where(below > 0, -G, np.abs(G))
+    excess = pull - _NEAR * above
     pulling = np.flatnonzero((excess > 0) & ~chosen)
     room = max(_LEAST_GROWTH, int(_LEAST_SHARE * len(theta)), 2 * int(np.count_nonzero(chosen)))
     if crowded := len(pulling) > room:

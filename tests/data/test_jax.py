@@ -131,6 +131,15 @@ SHARDED = """
         for call, own in ((run, y), (jax.jit(run), jax.device_put(y, rows))):
             found = call(jax.device_put(X, rows), own, np.arange(240) % 3)
             assert abs(np.asarray(found) / costs[0] - 1).max() < 1e-5
+
+        def in_batches(X, y):
+            options = dict(batch_size=50, momentum=0.5, alpha=0.1, random_state=jax.random.key(0))
+            return functional.train(functional.init(5, 3, like=X), X, y, 1e-3, 3, **options)[1]
+
+        expected = in_batches(jax.numpy.asarray(X), y)
+        for call in (in_batches, jax.jit(in_batches)):
+            found = call(jax.device_put(X, rows), jax.device_put(y, rows))
+            assert abs(np.asarray(found) / np.asarray(expected) - 1).max() < 1e-5
     try:
         MODELS[0].set_params(batch_size=1).fit(data, labels)
     except ValueError as error:

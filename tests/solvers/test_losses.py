@@ -93,6 +93,17 @@ def test_huber_is_the_robust_linear_model(library, far):
     assert_close(model, expected.params)
 
 
+def test_automatic_huber_on_data_as_they_are_held():
+    X, y, _ = contaminated()
+    model, weight = AdalineRegressor(loss="huber"), np.arange(len(y)) % 3
+    expected = weights_of(model.fit(X.repeat(weight, axis=0), y.repeat(weight)))
+    assert_close(model.fit(scipy.sparse.csr_array(X), y, weight), expected)
+    assert_close(model.fit(X, np.where(weight, y, 1e9), weight), expected)
+    assert_close(
+        model.fit(pytest.importorskip("dask.array").from_array(X, 500), y, weight), expected
+    )
+
+
 def test_huber_with_a_given_epsilon():
     X, y, _ = contaminated()
     expected = HuberRegressor(alpha=0, tol=1e-9).fit(X, y)

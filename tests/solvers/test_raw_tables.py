@@ -205,3 +205,9 @@ def test_a_float32_column_that_is_tiny_at_first(r, kind, size):
     y = X @ [1, 2, 3] + r.logistic(size=len(X))
     y = y > 0 if kind is AdalineClassifier else y.astype("float32")
     assert_allclose(streamed(kind(), X, y, size).coef_, kind().fit(X, y).coef_, rtol=0.05)
+
+
+def test_a_huge_constant_column_beside_rows_that_are_read_in_place():
+    X = np.random.default_rng(0).normal(size=(3000, 900)).astype("float32")
+    y, X[:, 5] = X[:, 0] > 0, 1e30
+    assert AdalineClassifier(alpha=1e-2).fit(X, y).score(X, y) > 0.99
