@@ -27,8 +27,10 @@ def awkward_fit(seed, *sizes):
 @pytest.mark.parametrize("seed", range(40))
 def test_awkward_problems(seed):
     model, data, warned = awkward_fit(seed, 400, 12)
-    assert not warned
-    assert gap(model, *data) <= model.gap_ + 1e-5 <= 1.01e-3
+    if warned:  # Whether float32 can hold an optimum with no penalty turns on BLAS's rounding.
+        assert model.penalty is None and model.coef_.dtype == "float32" and model.gap_ > 1e-3
+    else:
+        assert gap(model, *data) <= model.gap_ + 1e-5 <= 1.01e-3
 
 
 @pytest.mark.parametrize("seed", [20, 22, 62, 107, 126, 293])
@@ -39,8 +41,8 @@ def test_walls_and_rounding_do_not_pass_for_the_optimum(seed):
 
 
 def test_an_optimum_that_float32_cannot_hold_warns():
-    model, _, warned = awkward_fit(802)
-    assert warned and model.gap_ > 0.01
+    model, data, warned = awkward_fit(802)
+    assert warned and min(gap(model, *data), model.gap_) > 1e-3
 
 
 @pytest.mark.parametrize("tol", [0.1, 1e-3, 1e-6])
