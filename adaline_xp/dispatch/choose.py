@@ -36,6 +36,7 @@ _LOADING_SECONDS, _LEAST_SECONDS = 1.0, 0.003
 _NEWTON_SECONDS, _NEWTON_PASSES = 0.1, 20
 #: BLAS may add rows up one by one, so a float32 table has no more. A curvature holds this many.
 _MOST_SUMMED_ROWS, _FEW_ROWS = 1 << 16, 8192
+_KINKED_ROWS = 1 << 15
 #: With more weights than this, BLAS's products are faster than ours.
 _MOST_WEIGHTS = 1 << 20
 #: A longer batch goes through Python's thread pool, whose hand-over it then repays.
@@ -92,6 +93,18 @@ def factor_shape(shape: Shape) -> tuple[int, int]:
     return width if shape.scattered else min(shape.n_rows, width), width
 
 
+def _factor_seconds(shape: Shape) -> float:
+    """On a CPU."""
+    p = factor_shape(shape)[1]
+    return (shape.n_rows + 20 * p) * p * (1.5 + 0.015 * p) * 1e-9
+
+
+def compiles_gram(shape: Shape, loaded: bool) -> bool:
+    """Whether a factor repays compiling. Numba may be `loaded` for the fit anyway."""
+    local = shape.platform == "cpu" and not (shape.sparse or shape.scattered)
+    return local and (loaded or _factor_seconds(shape) >= _NEWTON_SECONDS)
+
+
 def _worth_factoring(shape: Shape, n_epochs: int) -> bool:
     N, p = shape.n_rows, factor_shape(shape)[1]
     if p * p > _MOST_FACTOR or 4 * p > N:
@@ -99,7 +112,7 @@ def _worth_factoring(shape: Shape, n_epochs: int) -> bool:
     if shape.scattered:  # An epoch also costs a round trip.
         return n_epochs > 2
     # Its cost, in epochs of the fused rule. The ratios hold on CPUs and on GPUs.
-    building = (N + 20 * p) * p * (1.5 + 0.015 * p)
+    building = _factor_seconds(shape) * 1e9
     passes = building / (max(shape.n_stored, N) * (0.2 + 0.03 * shape.n_outputs))
     return shape.n_stored > 1 << 17 and n_epochs * (1 - p / N) > 1.5 * passes
 
@@ -176,7 +189,10 @@ def multiplies_directly(shape: Shape, job: Job, plan: Plan) -> bool:
         return False
     if plan.kernel == "reference":
         return shape.n_rows <= _MOST_SUMMED_ROWS and not (shape.sparse and shape.n_outputs > 1)
-    return not shape.sparse and shape.n_outputs == 1 and shape.n_rows <= _FEW_ROWS
+    if shape.sparse:  # A working set needs a copy by columns anyway.
+        few = shape.n_rows <= _MOST_SUMMED_ROWS and shape.n_stored <= _MOST_FACTOR
+        return job.kinked and shape.n_outputs == 1 and few
+    return shape.n_outputs == 1 and shape.n_rows <= (_KINKED_ROWS if job.kinked else _FEW_ROWS)
 
 
 def set_up_algorithm(job: Job, plan: Plan) -> str:

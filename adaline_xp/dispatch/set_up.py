@@ -23,7 +23,7 @@ def _compiles(data: Dataset, algorithm: str) -> bool:
 
 
 def _fused_or_plain(name: str, part: InMemory, plain: Callable[[], Result], *given: Host) -> Result:
-    if part.shape.platform == "cpu" and name in ("feature_moments", "deviations"):
+    if part.shape.platform == "cpu" and name in ("feature_moments", "deviations", "gram"):
         return or_plain(lambda: resolved(f"numba.set_up:{name}")(part, *given), plain)
     return fused_or_plain(name, part, plain, *given)
 

@@ -90,7 +90,7 @@ def _check_carry(carry: Carry, n: int, m: int) -> None:
     if carry.shuffle_key is not None:
         check_twister("shuffle_key", carry.shuffle_key, carry.shuffle_position)
     if carry.stream is not None:
-        _check_stream(Stream(**carry.stream), n, m)
+        _check_stream(Stream(**carry.stream).summarised(), n, m)
 
 
 def _check_classes(model: Any, m: int) -> None:

@@ -5,12 +5,14 @@ A loss is a function `(xp, z, y) -> (delta, cost)` on `(rows, m)` arrays, elemen
 backend and in every fused kernel.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from adaline_xp._types import Array, Namespace
+from adaline_xp.rule import conjugates
 
 LossFunction: TypeAlias = Callable[[Namespace, Array, Array], tuple[Array, Array]]
 Transfer: TypeAlias = Callable[[Namespace, Array], Array]
@@ -162,6 +164,11 @@ class OutputHessian(NamedTuple):
             return self.diagonal
         return abs(self.diagonal - self.coupling * self.coupling)
 
+    def times(self, xp: Namespace, z: Array) -> Array:
+        if self.coupling is None:
+            return self.diagonal * z
+        return self.diagonal * z - self.coupling * _row_sum(xp, self.coupling * z)
+
 
 HessianFunction: TypeAlias = Callable[[Namespace, Array, Array], OutputHessian]
 
@@ -248,6 +255,8 @@ class Loss(NamedTuple):
     shift_invariant: bool = False
     #: If the curvature depends on the targets, roughly within what distance of them it lies.
     bend_width: float | None = None
+    #: It tightens a duality gap. That of least squares is tight without.
+    conjugate: conjugates.Conjugate | None = None
 
     @property
     def fades(self) -> bool:
@@ -259,9 +268,10 @@ class Loss(NamedTuple):
         return self.built_in and not self.saturates
 
 
+@functools.lru_cache(256)  # So that runs with one epsilon have equal losses.
 def huber(epsilon: float) -> Loss:
-    function = Huber(epsilon)
-    return Loss(function, 1.0, hessian=function.hessian, bend_width=epsilon)
+    function, conjugate = Huber(epsilon), conjugates.huber(epsilon)
+    return Loss(function, 1.0, hessian=function.hessian, bend_width=epsilon, conjugate=conjugate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -296,7 +306,12 @@ ACTIVATIONS: Mapping[str, Activation] = {
                 dispersion=0.125,
             ),
             "cross_entropy": Loss(
-                sigmoid_cross_entropy, 0.25, bounded=True, hessian=_sigmoid_hessian, dispersion=1.0
+                sigmoid_cross_entropy,
+                0.25,
+                bounded=True,
+                hessian=_sigmoid_hessian,
+                dispersion=1.0,
+                conjugate=conjugates.SIGMOID,
             ),
         },
         link=_logit,
@@ -309,7 +324,12 @@ ACTIVATIONS: Mapping[str, Activation] = {
             "perceptron": Loss(perceptron, bounded=True),
             "huber": huber(1.0),
             "squared_hinge": Loss(
-                squared_hinge, 1.0, hessian=_hinge_hessian, dispersion=0.5, bend_width=1.0
+                squared_hinge,
+                1.0,
+                hessian=_hinge_hessian,
+                dispersion=0.5,
+                bend_width=1.0,
+                conjugate=conjugates.SQUARED_HINGE,
             ),
         },
         link=linear,
@@ -339,7 +359,7 @@ ACTIVATIONS: Mapping[str, Activation] = {
     ),
     "exp": Activation(
         exp,
-        {"poisson": Loss(poisson, hessian=_poisson_hessian)},
+        {"poisson": Loss(poisson, hessian=_poisson_hessian, conjugate=conjugates.POISSON)},
         link=_log_share,
         threshold=math.log(0.5),
     ),
@@ -353,6 +373,7 @@ ACTIVATIONS: Mapping[str, Activation] = {
                 hessian=_softmax_hessian,
                 dispersion=1.0,
                 shift_invariant=True,
+                conjugate=conjugates.SOFTMAX,
             ),
             "squared": Loss(
                 softmax_squared,

@@ -12,7 +12,7 @@ from adaline_xp.solvers.feature_statistics import Columns
 #: With a wild cell, the squares of the other values must not underflow float32.
 _MOST_UNIT = 1e8
 #: A centre of so many standard deviations takes three bits from a product.
-_MILD = 8
+MILD = 8
 
 
 class Coordinates(NamedTuple):
@@ -77,7 +77,14 @@ def is_mild(coordinates: Coordinates, columns: Columns, dtype: np.dtype[Any]) ->
         spread = np.minimum(spread, np.where(columns.spread > 0, 16 * columns.spread, np.inf))
     offset, most = np.abs(0 if centre is None else centre), float(np.finfo(dtype).max) ** 0.2
     in_range = (scale == 0) | ((1 / most < scale) & (scale < most))
-    return bool((in_range & (offset <= np.minimum(_MILD * spread, most))).all())
+    return bool((in_range & (offset <= np.minimum(MILD * spread, most))).all())
+
+
+def longest(coordinates: Coordinates, columns: Columns) -> float:
+    """The largest root mean square of a feature in them. It is 1 unless a cell is wild."""
+    centre, scale = coordinates
+    offset = columns.mean if centre is None else columns.mean - centre
+    return float(np.max(np.hypot(offset, np.sqrt(columns.variance)) * scale[1:], initial=1))
 
 
 def rounding_ridge(columns: Columns, coordinates: Coordinates) -> Host:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from adaline_xp._types import Array
+from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import is_sparse
 from adaline_xp.rule.losses import OutputHessian
 from adaline_xp.solvers.sample import TINY, Sample
@@ -42,6 +42,11 @@ class Curvature:
     def means(self) -> Array:
         """Of `[1, x]`, weighted by each output's curvature. Moving a bias turns its gradient so."""
         return self.sample.rounded(self.sample.sums(self.variances / self.totals))
+
+    @functools.cached_property
+    def grams(self) -> dict[int, tuple[Host, Host]]:
+        """Parts of the last working set's Hessian, each with the numbers of its weights."""
+        return {}
 
     def plus(self, ridge: Array) -> Array:
         """The diagonal part, with a penalty's."""

@@ -17,7 +17,7 @@ from adaline_xp._types import Host
 from adaline_xp.data.dataset import Arrays, Dataset, on_host
 from adaline_xp.data.threads import serial_blas
 from adaline_xp.dispatch import set_up
-from adaline_xp.dispatch.choose import factor_shape
+from adaline_xp.dispatch.choose import compiles_gram, factor_shape
 from adaline_xp.rule import statistics
 from adaline_xp.rule.gradient import Block
 from adaline_xp.solvers.feature_statistics import Columns, require_in_range, rough_mean
@@ -105,8 +105,8 @@ def _root(gram: Host) -> Host:
 
 def _first_gram(data: Dataset, shift: Host, algorithm: str, quick: bool) -> tuple[Host, float]:
     """The Gram matrix, and the share of its diagonal that rounding may have blurred."""
-    if quick and algorithm == "auto" and data.dtype == np.float32 and data.shape.platform == "cpu":
-        (gram,) = data.reduce(statistics.gram, shift.astype(np.float32))
+    if quick:
+        (gram,) = set_up.reduce(data, statistics.gram, shift.astype(np.float32), algorithm)
         if np.isfinite(gram).all() and (np.diag(gram) > _LEAST_SQUARE * max(gram[0, 0], 1)).all():
             return gram, _FLOAT32_BLUR
     (gram,) = set_up.reduce(data, statistics.gram, shift, algorithm)
@@ -144,7 +144,12 @@ def _accurate_root(data: Dataset, shift: Host, algorithm: str, quick: bool) -> H
     return _root(H) @ R * norms
 
 
-def reduce_rows(data: Dataset, algorithm: str = "auto", quick: bool = False) -> Factor:
+def reduce_rows(
+    data: Dataset, algorithm: str = "auto", quick: bool = False, loaded: bool = False
+) -> Factor:
+    """`loaded` says that the fit needs Numba anyway."""
+    quick &= algorithm == "auto" and data.dtype == np.float32 and data.shape.platform == "cpu"
+    algorithm = "fused" if algorithm == "auto" and compiles_gram(data.shape, loaded) else algorithm
     n, m = data.shape.n_features, data.coding.n_outputs
     means = (
         rough_mean(data, statistics.feature_moments, n),

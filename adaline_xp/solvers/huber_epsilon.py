@@ -47,7 +47,7 @@ def automatic(rows: Block) -> float:
     size = Size(n_rows, 1 + n, Y.shape[1], data.shape.n_stored, sparse)
     penalty = Penalty(np, np.full((1 + n, 1), _RIDGE))
     while scale > _LEAST_SHARE:
-        table.loss = huber(_MULTIPLE * scale)
+        table = table.with_loss(huber(_MULTIPLE * scale))
         objective = Objective(HOST, table.loss, [table], penalty, size, scale**2, table.eps)
         theta = Minimiser(objective, objective.at(theta), _TOL, rough=True).finish().theta
         found = _magnitude(table.sample.scores(theta) - table.Y, weight) / spare**0.5

@@ -6,14 +6,17 @@ import itertools
 import math
 from typing import Protocol
 
-import numpy as np
-
-from adaline_xp.solvers import line_search, stopping
+from adaline_xp._types import Array
+from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.solvers import duality, line_search, stopping
 from adaline_xp.solvers.curvature import Curvature
+from adaline_xp.solvers.duality import NewtonStep
 from adaline_xp.solvers.lbfgs import Lbfgs, Measured
 from adaline_xp.solvers.line_search import Trial
 from adaline_xp.solvers.objective import Objective, Point, Step
+from adaline_xp.solvers.penalties import inner
 from adaline_xp.solvers.prox_newton import ProximalNewton
+from adaline_xp.solvers.rows import Table
 from adaline_xp.solvers.stopping import Gap
 from adaline_xp.solvers.strength import StrengthSearch
 from adaline_xp.solvers.survey import Survey
@@ -25,6 +28,7 @@ _NEWTON_FLATNESS, _FLATNESS = 0.2, 0.9
 #: A step that is cut to under this share of its length refutes its curvature. One that is not
 #: Newton's may be several times too long by its own approximation.
 _NEWTON_SHORT, _SHORT = 1 / 8, 1 / 64
+_HOPE, _LONG = 4, 0.03
 
 
 class Method(Protocol):
@@ -84,6 +88,7 @@ class Minimiser:
         self._values: list[float] = []
         #: Whether no step gains any more.
         self._stuck = False
+        self._newtons: NewtonStep | None = None
         if strength and isinstance(self.method, Lbfgs) and not strength.begun:
             self.point = strength.begin(self.method, point)
 
@@ -106,7 +111,7 @@ class Minimiser:
             return 2 * step.predicted, False
         if self.strength and not method.is_trusted(point, thorough=False):
             return None
-        bound = stopping.bound(objective, point, step, method.curvature(point))
+        bound = duality.of_gradient(objective, point, step, method.curvature(point), self._rows())
         measurable = step.predicted > objective.noise(point) and not stuck
         if bound <= allowed or (bound < math.inf and measurable):
             return bound, True
@@ -127,17 +132,28 @@ class Minimiser:
         method.stale |= hidden > allowed
         return max(min(estimate, allowed), hidden), False
 
+    def _rows(self) -> Array | None:
+        """Those of theta that may move, if that is known of the others."""
+        method = self.method
+        return method.moving_rows(self.point) if isinstance(method, ProximalNewton) else None
+
     def _is_certified(self) -> bool:
-        """By the last step's curvature, where another step would be expensive."""
-        objective, point, method = self.objective, self.point, self.method
-        if not isinstance(method, ProximalNewton) or (last := method.last_curvature) is None:
+        """From the last step, if it was Newton's. Another would be expensive."""
+        objective, point, last, allowed = self.objective, self.point, self._newtons, self._allowed()
+        if last is None or self.strength or self.rough:
             return False
-        if not (working := method.working_set(point)).complete:
+        scale, table = stopping.scale(objective, point), duality.all_rows(objective)
+        if table and last.curvature.complete:
+            if last.predicted**2 > _HOPE * allowed * scale:  # Such a step about squares the gap.
+                return False
+            bound = duality.of_newton_step(objective, point, table, last)
+        elif (rows := self._rows()) is not None:
+            bound = duality.of_gradient(objective, point, None, last.curvature, rows)
+        else:
             return False
-        rows = objective.algebra.put(np.unique(working.features))
-        bound = stopping.bound(objective, point, None, last, rows)
-        self.gap = Gap(bound / stopping.scale(objective, point), True)
-        return bound <= self._allowed()
+        if certified := bound <= allowed:
+            self.gap = Gap(max(bound, 0.0) / scale, True)
+        return certified
 
     def _step(self) -> Step:
         """The next step, with the strength and the gap brought up to date."""
@@ -155,15 +171,31 @@ class Minimiser:
                 return step
 
     def _search(self, step: Step) -> Trial[Point] | None:
-        point, direction = self.point, step.direction
+        objective, point, direction = self.objective, self.point, step.direction
+        table, *others = objective.terms
 
         def probe(length: float) -> Trial[Point]:
             move = direction if length == 1 else length * direction
             found = self.objective.at(point.theta - move, direction)
             return Trial(length, found.value - point.value, -found.along - step.kink_slope, found)
 
+        def glance(length: float) -> Trial[Array]:
+            assert isinstance(table, Table)
+            theta = point.theta - length * direction
+            cost, along = table.value_and_slope(theta, direction)
+            penalty, slope = objective.penalty.value_and_grad(theta)
+            value, along = objective.numbers(
+                cost + penalty, along + inner(objective.xp, slope, direction)
+            )
+            return Trial(length, value - point.value, -along - step.kink_slope, theta)
+
         flatness = _NEWTON_FLATNESS if self.method.is_newtons else _FLATNESS
         noise = self.objective.noise(point)
+        # A long step takes several trials, and those of sparse weights need no pass.
+        long = objective.loss is not LEAST_SQUARES and step.predicted > _LONG * abs(point.value)
+        if long and objective.penalty.kink and not others and isinstance(table, Table):
+            best = line_search.search(glance, step.slope, noise, flatness, step.longest)
+            return best and Trial(*best[:3], objective.at(best.result))
         return line_search.search(probe, step.slope, noise, flatness, step.longest)
 
     def _learn(self, step: Step, length: float) -> bool:
@@ -194,6 +226,10 @@ class Minimiser:
                 self.done = True
                 return
             trial = self._search(step)
+            self._newtons, theta = None, self.point.theta
+            if trial and self.method.is_newtons:
+                curvature = self.method.curvature(self.point)
+                self._newtons = NewtonStep(theta, curvature, trial.length, step.predicted)
             hopeful = self._learn(step, trial.length if trial else 0.0)
             if trial:
                 self._values.append(self.point.value)

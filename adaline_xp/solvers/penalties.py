@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -68,25 +67,37 @@ class Penalty(NamedTuple):
         away = gradient + self.xp.where(theta > 0, self.kink.above, -self.kink.below)
         return self.xp.where(theta == 0, self.beyond_kink(gradient), away)
 
-    def duality_gap(self, theta: Array, gradient: Array, excess: float, power: int = 1) -> Array:
-        """P(θ) − D(tΔ) or more, among the slopes. `gradient` is that of all but the kink.
+    def within_reach(self, theta: Array, gradient: Array, reach: Array) -> Array | None:
+        """The rows of theta that are not held at zero, were the gradient off by `reach`.
 
-        With G the loss's gradient and R* the penalty's conjugate, that is R(θ) + R*(−tG) + t⟨G, θ⟩,
-        and at most (1 − t) times the `excess` of the loss over its least value. For a quadratic
-        loss, that factor has the `power` 2. t is 1, or the largest at which the kink balances tG.
+        None if those are most of them.
+        """
+        assert self.kink is not None
+        xp, (above, below) = self.xp, self.kink
+        held = (theta == 0) & (gradient + above > reach) & (below - gradient > reach)
+        (rows,) = xp.nonzero(~xp.all(held, axis=1))
+        return rows if 2 * rows.shape[0] < theta.shape[0] else None
+
+    def duality_gaps(self, theta: Array, gradient: Array) -> tuple[Array, Array, Array]:
+        """R(θ) + R*(−tG) + t⟨G, θ⟩ among the slopes: at t = 1, and at the t that comes last.
+
+        G is the loss's gradient and R* the penalty's conjugate. That t is the largest at which the
+        kink balances tG. `gradient` is that of all but the kink.
         """
         xp, ridge = self.xp, self.ridge[1:, :]
-        if not self.coercive:
-            return xp.asarray(math.inf, device=theta.device)
         if self.kink is None:
-            return inner(xp, gradient[1:, :], gradient[1:, :] / ridge) / 2
-        G = self.loss_gradient(theta, gradient)[1:, :]
+            gap = inner(xp, gradient[1:, :], gradient[1:, :] / ridge) / 2
+            return gap, gap, xp.ones_like(gap)
+        G, theta = self.loss_gradient(theta, gradient)[1:, :], theta[1:, :]
         slopes = Penalty(xp, ridge, Kink(*(side[1:, :] for side in self.kink)))
-        value, along = slopes.value_and_grad(theta[1:, :])[0], inner(xp, G, theta[1:, :])
-        beyond = slopes.beyond_kink(G)
-        conjugate = xp.sum(beyond * beyond / (ridge + 1e-300)) / 2
-        t = xp.min(xp.where(beyond == 0, 1.0, 1 - beyond / xp.where(beyond == 0, 1.0, G)))
-        return value + xp.minimum(along + conjugate, t * along + (1 - t) ** power * excess)
+        value, along, beyond = (
+            slopes.value_and_grad(theta)[0],
+            inner(xp, G, theta),
+            slopes.beyond_kink(G),
+        )
+        conjugate = inner(xp, beyond, beyond / (ridge + 1e-300)) / 2
+        t = 1 - xp.max(beyond / xp.where(beyond == 0, 1.0, G))
+        return value + along + conjugate, value + t * along, t
 
 
 def inner(xp: Namespace, a: Array, b: Array) -> Array:

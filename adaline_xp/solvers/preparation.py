@@ -24,7 +24,7 @@ from adaline_xp.solvers.null_model import null_model
 from adaline_xp.solvers.objective import Objective
 from adaline_xp.solvers.penalties import Penalty
 from adaline_xp.solvers.problem import Problem, count_observations
-from adaline_xp.solvers.rows import KernelRows, Table
+from adaline_xp.solvers.rows import KernelRows, Layout, Table
 from adaline_xp.solvers.sample import Entries
 from adaline_xp.solvers.start import Start, given_weights
 
@@ -41,7 +41,7 @@ class Prepared:
             self.factor = (
                 problem.factor()
                 if problem.factor
-                else factor.reduce_rows(data, job.algorithm, quick=True)
+                else factor.reduce_rows(data, job.algorithm, quick=True, loaded=job.kinked)
             )
         #: The rows of a small table, as they came.
         self.block = block = on_host(data) if plan.table == "copy" else None
@@ -52,7 +52,8 @@ class Prepared:
         else:
             self.columns = feature_statistics.describe(data, self._set_up)
         # A sparse row would fill up. Its curvature is centred all the same.
-        least_mean = 1.0 if data.shape.sparse and not (block or self.factor) else 0.0
+        stays_sparse = data.shape.sparse and not (block or self.factor)
+        least_mean = stays_sparse * (coordinates.MILD if job.kinked else 1.0)
         self.coordinates = centre, scale = coordinates.standardised(
             self.columns, data.dtype, settings.fit_intercept, least_mean
         )
@@ -67,11 +68,12 @@ class Prepared:
             data, centre = data.like(self._copy), None
             # Eager JAX is too slow for a solver's algebra.
             data = data if job.algorithm == "plain" else for_kernels(data)
-        self._direct, self._in_place = multiplies_directly(data.shape, job, plan), False
-        if self._direct and not data.shape.sparse:
-            mild = coordinates.is_mild(self.coordinates, self.columns, data.dtype)
-            self._in_place = mild and data.arrays.X.dtype == data.dtype
-            self._direct = self._in_place or data.shape.n_stored <= MOST_ELEMENTS
+        self._direct, self._layout = (
+            multiplies_directly(data.shape, job, plan),
+            self._layout_of(data, job),
+        )
+        if not (data.shape.sparse or self._layout == "in place"):
+            self._direct &= data.shape.n_stored <= MOST_ELEMENTS
         self.plan = plan = plan._replace(kernel="reference") if self._direct else plan
         self.kernel = make_kernel(plan, data, job, centre)
         self.data, shape = self.kernel.data, data.shape
@@ -80,7 +82,7 @@ class Prepared:
         )
         # Dense rows are measured from the mean, so that one read gives their deviations too.
         origin = centre if self._copy or shape.sparse else self._origin
-        self._rows = KernelRows(
+        self.rows = KernelRows(
             self.kernel,
             self.data.algebra,
             Coordinates(centre, scale),
@@ -91,6 +93,7 @@ class Prepared:
                 self._set_up,
                 Coordinates(origin, coordinates.at_most_unit(scale, self.columns)),
             ),
+            self._layout if job.kinked else "copy",
         )
         self.target_means = problem.target_means()
         squares = problem.null_cost / problem.total_weight
@@ -99,15 +102,24 @@ class Prepared:
         self.null = null_model(settings, self.target_means, spread, problem.some_rows)
         self.null_cost = self.null.cost if settings.loss.dispersion is None else squares
 
+    def _layout_of(self, data: Dataset, job: Job) -> Layout:
+        if data.shape.sparse:
+            return "by column" if job.kinked else "copy"
+        local = data.shape.platform == "cpu" and not (data.shape.scattered or self._copy)
+        mild = local and coordinates.is_mild(self.coordinates, self.columns, data.dtype)
+        return "in place" if mild and data.arrays.X.dtype == data.dtype else "copy"
+
     @functools.cached_property
     def term(self) -> Table | KernelRows:
         """Few rows are quicker to multiply directly than through a kernel."""
-        rows = self._rows
+        rows = self.rows
         if not (self._direct or (self._copy and self.data.algebra is self.data.device)):
             return rows
         block, float64 = rows.draw(None, self.size.n_rows), self.data.dtype == float
         where, total = rows.coordinates, rows.total_weight
-        return Table(rows.algebra, block, where, rows.loss, total, float64, self._in_place)
+        table = Table(rows.algebra, block, where, rows.loss, total, float64, self._layout)
+        table.longest = coordinates.longest(self.coordinates, self.columns)
+        return table
 
     @property
     def _origin(self) -> Host:
@@ -123,8 +135,8 @@ class Prepared:
         elif self._copy:
             (total,) = set_up.reduce(data, statistics.absolute_deviations, origin, algorithm)
         else:
-            total, self._rows.sampler.norms = set_up.deviations(
-                self.data, origin, self._rows.sampler.units.scale, algorithm
+            total, self.rows.sampler.norms = set_up.deviations(
+                self.data, origin, self.rows.sampler.units.scale, algorithm
             )
         return np.asarray(total / self.problem.total_weight)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -10,18 +9,16 @@ import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.device import HOST
-from adaline_xp.data.libraries import to_host
-from adaline_xp.data.threads import all_of_blas
-from adaline_xp.rule.losses import LEAST_SQUARES, OutputHessian
-from adaline_xp.solvers import subproblem
+from adaline_xp.rule.losses import LEAST_SQUARES
+from adaline_xp.solvers import duality, subproblem
 from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.objective import Objective, Point, Step
 from adaline_xp.solvers.penalties import Kink
 from adaline_xp.solvers.preconditioners import whole
-from adaline_xp.solvers.preconditioners.protocol import Inputs
 from adaline_xp.solvers.sample import TINY
 from adaline_xp.solvers.subproblem import Landing, Model
 from adaline_xp.solvers.survey import Survey
+from adaline_xp.solvers.working_columns import WorkingColumns, runs_of
 
 #: The weights that may join the working set at once, if fewer are in it: so many, or this share.
 _LEAST_GROWTH, _LEAST_SHARE = 64, 1 / 64
@@ -29,12 +26,18 @@ _LEAST_GROWTH, _LEAST_SHARE = 64, 1 / 64
 _NEAR = 0.9
 #: By what a step shrinks the subgradient, and the most if that may end the fit.
 _FORCING, _LAST_FORCING = 3e-2, 3e-4
+#: The penalty is taken to be at least this share of the objective.
+_LEAST_PART = 0.05
 #: The most weights in the Hessian of one output, and in one that couples the outputs.
 _MOST_IN_BLOCK, _MOST_COUPLED = 2048, 512
-#: Those Hessians are formed if they take at most so many flops for each entry of their columns.
-_MOST_FLOPS_PER_ENTRY = 2500
+#: Those Hessians are formed if they take at most so many products for each entry of their columns.
+_MOST_PRODUCTS_PER_ENTRY = 2500
 #: What sweeps over the outputs cost, for each output and each element of the columns.
-_FLOPS_PER_SCORE = 100
+_PAIRS_PER_SCORE = 100
+#: Solving with a Hessian costs as much as forming it from so many rows.
+_ROWS_PER_SOLVE = 500
+#: Visiting an entry in a sweep takes as long as so many of those products: dense, and sparse.
+_PRODUCTS_PER_VISIT = 24, 72
 _SWEEPS, _THOROUGH_SWEEPS = 30, 1000
 
 
@@ -76,93 +79,84 @@ class ProximalNewton:
 
     def __init__(self, survey: Survey, tol: float) -> None:
         self.survey, self.objective, self.tol, self.stale = survey, survey.objective, tol, False
-        self.last_curvature: Curvature | None = None
+        self._curvature: Curvature | None = None
         self._n_sweeps, self._exact = _SWEEPS, False
         self._working: tuple[Point, WorkingSet] | None = None
         #: Whether coordinate descent has been found too slow without a matrix.
         self._crawls = self.objective.algebra is not HOST
 
     def curvature(self, point: Point) -> Curvature:
-        if self.last_curvature is None:
+        if self._curvature is None:
             self.step(point)
-        assert self.last_curvature is not None
-        return self.last_curvature
+        assert self._curvature is not None
+        return self._curvature
 
-    def _landing(
-        self, theta: Array, features: Host, outputs: Host, ridge: Host, model: Model
-    ) -> Landing:
-        algebra, size = self.objective.algebra, self.survey.size
-        n_rows = size.sample_size(size.n_rows, False) if size.sparse else 0
+    def _measure(self, theta: Array, n_weights: int) -> Curvature:
+        size = self.survey.size
         # Least squares has one curvature everywhere, so one sample should serve every working set.
-        most = size.width if self.objective.loss is LEAST_SQUARES else len(features)
-        curvature = self.survey.at(theta, n_rows or whole.sample_size(size, most))
-        self.last_curvature = curvature
+        most = size.width if self.objective.loss is LEAST_SQUARES else n_weights
+        n_rows = size.sample_size(size.n_rows, False) if size.sparse else 0
+        self._curvature = self.survey.at(theta, n_rows or whole.sample_size(size, most))
+        return self._curvature
+
+    def _landing(self, point: Point, working: WorkingSet, model: Model) -> Landing:
+        features, outputs, _, ridge, _ = working
+        curvature, count = self._measure(point.theta, len(features)), len(features)
+        columns = WorkingColumns(self.objective.algebra, curvature, features, outputs)
         if curvature.diagonal is not None:
             ridge = ridge + curvature.diagonal[features, outputs]
-        used, places = np.unique(features, return_inverse=True)
-        A, count = curvature.sample.columns(algebra.put(used)), len(features)
-        entries = np.diff(A.indptr)[places].sum() if curvature.sample.sparse else count * A.shape[0]
-        counts = np.bincount(outputs, minlength=size.n_outputs)
-        coupled, most = (
-            curvature.outputs.coupling is not None,
-            _MOST_FLOPS_PER_ENTRY * entries / A.shape[0],
-        )
+        counts, (n_rows, _) = np.bincount(outputs), curvature.sample.shape
+        coupled, thorough = curvature.outputs.coupling is not None, self._n_sweeps > _SWEEPS
         joint = counts.max() == count or count <= (_MOST_COUPLED if coupled else _LEAST_GROWTH)
-        flops = count**2 if joint else counts @ counts + _FLOPS_PER_SCORE * len(counts) * len(used)
-        thorough, at = self._n_sweeps == _THOROUGH_SWEEPS, (places, outputs)
-        if counts.max() > _MOST_IN_BLOCK or flops > most:
-            return subproblem.with_columns(curvature, A, at, ridge, model, self._n_sweeps)
-        n_sweeps = int(flops * A.shape[0] / entries) // subproblem.WEIGHTS_PER_SWEEP
+        n_pairs = (
+            count**2 if joint else counts @ counts + _PAIRS_PER_SCORE * len(counts) * columns.n_used
+        )
+        per_entry = n_pairs * n_rows / columns.n_entries
+        if counts.max() > _MOST_IN_BLOCK or per_entry > _MOST_PRODUCTS_PER_ENTRY:
+            return subproblem.with_columns(*columns.on_host(), ridge, model, self._n_sweeps)
+        visit = _PRODUCTS_PER_VISIT[curvature.sample.sparse]
+        n_sweeps = int(per_entry * (1 + _ROWS_PER_SOLVE / n_rows) / visit)
         if n_sweeps >= _SWEEPS and not (self._crawls or thorough):
-            landing = subproblem.with_columns(curvature, A, at, ridge, model, n_sweeps)
+            landing = subproblem.with_columns(*columns.on_host(), ridge, model, n_sweeps)
             self._crawls = not landing.arrived
             return landing
-        A, xp = A.toarray() if curvature.sample.sparse else A, algebra.xp
-
-        def hessian(own: Curvature, at: slice) -> tuple[Array, Array]:
-            weights = whole.Weights.of(xp, algebra.put(places[at]), algebra.put(outputs[at]))
-            inputs = Inputs(own, algebra.put(ridge[at]), self.survey.rounding)
-            alone = own is not curvature
-            with all_of_blas(flops * A.shape[0]):
-                rows = xp.take(A, weights.features, axis=1) if alone else A
-                return whole.hessian_among(inputs, rows, weights)
-
-        if joint:
-            H, scale = algebra.get_all(*hessian(curvature, slice(None)))
-            return subproblem.with_matrix(H, scale, model, thorough)
-        ends, parts = counts.cumsum(), {}
-        for k in np.flatnonzero(counts).tolist():
-            own = Curvature(curvature.sample, OutputHessian(curvature.variances[:, k : k + 1]))
-            parts[k] = hessian(own, slice(ends[k] - counts[k], ends[k]))
-        A, *fetched = algebra.get_all(A, *itertools.chain(*parts.values()))
+        runs, rounding = [(0, slice(None))] if joint else runs_of(outputs), self.survey.rounding
+        hessians = columns.hessians(joint, rounding)
         blocks = [
-            subproblem.Block(k, slice(ends[k] - counts[k], ends[k]), *fetched[2 * at : 2 * at + 2])
-            for at, k in enumerate(parts)
+            subproblem.Block(k, at, *whole.to_unit_diagonal(np, H, ridge[at], rounding))
+            for (k, at), H in zip(runs, hessians, strict=True)
         ]
-        diagonal, coupling = curvature.outputs
-        own_outputs = OutputHessian(
-            to_host(diagonal), None if coupling is None else to_host(coupling)
-        )
+        if joint:
+            return subproblem.with_matrix(blocks[0].H, blocks[0].scale, model, thorough)
         return subproblem.with_blocks(
-            own_outputs, A, blocks, (places, outputs), ridge, model, self._n_sweeps // 10
+            *columns.on_host(), blocks, ridge, model, self._n_sweeps // 10
         )
 
-    def _forcing(self, model: Model, complete: bool) -> float:
-        """The duality gap is about the subgradient as a share of the kink's slope."""
-        slopes = model.kink.above
-        shares = np.abs(model.subgradient()[slopes > 0]) / slopes[slopes > 0]
-        needed = self.tol / 4 / (shares.max(initial=0) + TINY)
-        return min(needed, _FORCING) if complete and needed > _LAST_FORCING else _FORCING
+    def _forcing(self, point: Point, working: WorkingSet) -> float:
+        """The duality gap is about the penalty, times the subgradient as a share of its slope."""
+        if not working.complete:
+            return _FORCING
+        objective, slopes = self.objective, working.model.kink.above
+        shares = np.abs(working.model.subgradient()[slopes > 0]) / slopes[slopes > 0]
+        tight = objective.loss is LEAST_SQUARES or duality.all_rows(objective)
+        part = max(1 - point.cost / (point.value + TINY), _LEAST_PART) if tight else 1.0
+        needed = self.tol / 4 / (part * shares.max(initial=0) + TINY)
+        return min(needed, _FORCING) if needed > _LAST_FORCING else _FORCING
 
     def working_set(self, point: Point) -> WorkingSet:
         if self._working is None or self._working[0] is not point:
             self._working = point, _working_set(self.objective, point)
         return self._working[1]
 
+    def moving_rows(self, point: Point) -> Array | None:
+        """Those of theta in the working set, if all that pull have found room there."""
+        working = self.working_set(point)
+        return self.objective.algebra.put(np.unique(working.features)) if working.complete else None
+
     def step(self, point: Point) -> Step:
-        features, outputs, model, ridge, complete = self.working_set(point)
-        model = model._replace(forcing=self._forcing(model, complete) ** 2)
-        w, bend, self._exact, _ = self._landing(point.theta, features, outputs, ridge, model)
+        features, outputs, model, _, _ = working = self.working_set(point)
+        model = model._replace(forcing=self._forcing(point, working) ** 2)
+        w, bend, self._exact, _ = self._landing(point, working, model)
         direction, move = np.zeros(point.theta.shape), model.w - w
         direction[features, outputs] = move
         if self.objective.loss.shift_invariant:

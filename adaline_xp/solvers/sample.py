@@ -14,8 +14,8 @@ from adaline_xp.data.blocks import spans
 from adaline_xp.data.dense import holding
 from adaline_xp.data.device import HOST, Device
 from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.solvers.column_store import ColumnStore, DenseStore, SparseStore
 from adaline_xp.solvers.coordinates import Coordinates
-from adaline_xp.solvers.cost import MOST_ELEMENTS
 
 #: Keeps a curvature positive where there is none. It is within the range of float32.
 TINY = 1e-36
@@ -59,8 +59,11 @@ def design(algebra: Device, X: Array, coordinates: Coordinates, dtype: Any) -> A
     A[:, 0] = float(scale[0])
     shift = 0.0 if centre is None else algebra.put(centre)
     factors = algebra.put(holding(scale[1:], np.dtype("f" if X.dtype == xp.float32 else "d")))
-    for at in spans(0, n_rows, max(1, algebra.block_elements // n)):
+
+    def fill(at: slice) -> None:
         A[at, 1:] = xp.astype((X[at, :] - shift) * factors, dtype, copy=False)
+
+    algebra.map_blocks(fill, spans(0, n_rows, max(1, algebra.block_elements // n)))
     return A
 
 
@@ -77,7 +80,20 @@ class Sample:
     def rounded(self, array: Array) -> Array:
         return array if array.dtype == self.dtype else self.xp.astype(array, self.dtype)
 
+    @functools.cached_property
+    def store(self) -> ColumnStore:
+        """For rows on the host. It loads Numba."""
+        return SparseStore(self.A) if self.sparse else DenseStore(self.A)
+
     def scores(self, theta: Array) -> Array:
+        """Once there is a `store`, those of sparse weights take no pass over a large table."""
+        if "store" in vars(self) and self.shape[0] * self.shape[1] > MOST_FLOAT64:
+            used = np.unique(np.flatnonzero(theta != 0) // theta.shape[1])
+            if 2 * len(used) < len(theta):
+                return self.store.scores(self.store.slots(used), theta[used])
+        return self._scores(theta)
+
+    def _scores(self, theta: Array) -> Array:
         theta = self.rounded(theta)
         # Dense scores lie output by output, which makes the sums along a row quick.
         return self.A @ theta if self.sparse else (theta.T @ self.A.T).T
@@ -87,6 +103,8 @@ class Sample:
         return self._transposed @ self.rounded(V)
 
     def sums_among(self, positions: Array, V: Array) -> Array:
+        if "store" in vars(self):
+            return self.store.sums(self.store.slots(positions), V)
         return self.xp.take(self.sums(V), positions, axis=0)
 
     def squared_sums(self, V: Array) -> Array:
@@ -107,13 +125,7 @@ class Sample:
         return type(A)((A.data**2, A.indices, A.indptr), A.shape) if self.sparse else A * A
 
     def columns(self, positions: Array) -> Array:
-        if self.sparse:
-            return self._by_column[:, positions]
-        return self.xp.take(self.A, positions, axis=1)
-
-    @functools.cached_property
-    def _by_column(self) -> Any:
-        return self.A.tocsc()
+        return self.A[:, positions] if self.sparse else self.xp.take(self.A, positions, axis=1)
 
     def _every(self, stride: int) -> Array:
         return self.A[::stride, :]
@@ -136,8 +148,7 @@ class Sample:
 class InPlace(Sample):
     """A NumPy array of floats whose centre is `mild`, with the coordinates folded into products.
 
-    Those are as precise as X. The columns that have been asked for are kept, so that the scores
-    of sparse weights take no pass.
+    Those are as precise as X.
     """
 
     def __init__(self, X: Host, coordinates: Coordinates, weight: Host) -> None:
@@ -146,13 +157,14 @@ class InPlace(Sample):
         self.dtype = X.dtype if X.size <= MOST_FLOAT64 else np.dtype(np.float32)
         centre, self._scale = coordinates.centre, coordinates.scale[:, None]
         self._centre = np.zeros(X.shape[1], X.dtype) if centre is None else centre
-        # Memory is granted as it is written to.
-        self._kept = np.empty((min(MOST_ELEMENTS // len(X), self.shape[1]), len(X)), X.dtype)
-        self._slots, self._n_kept = np.full(self.shape[1], -1), 0
 
     @functools.cached_property
     def A(self) -> Array:  # type: ignore[override]
         return self._every(1)
+
+    @functools.cached_property
+    def store(self) -> ColumnStore:
+        return DenseStore(self.X, self.coordinates)
 
     def _like_x(self, array: Host) -> Host:
         return array.astype(self.X.dtype, copy=False)
@@ -160,12 +172,9 @@ class InPlace(Sample):
     def _every(self, stride: int) -> Array:
         return design(HOST, self.X[::stride], self.coordinates, self.dtype)
 
-    def scores(self, theta: Array) -> Array:
-        if 4 * np.count_nonzero(theta) < len(theta):
-            (used,) = np.nonzero(theta.any(axis=1))
-            return (self._like_x(theta[used]).T @ self.columns(used).T).T
+    def _scores(self, theta: Array) -> Array:
         W = self._like_x(theta * self._scale)
-        z = W[1:].T @ self.X.T
+        z = W[1:].T @ self.X.T if W[1:].any() else np.zeros((W.shape[1], len(self.X)), W.dtype)
         z += (W[0] - self._centre @ W[1:])[:, None]
         return z.T
 
@@ -178,9 +187,6 @@ class InPlace(Sample):
     def sums(self, V: Array) -> Array:
         return self._unscaled_sums(V) * self._scale
 
-    def sums_among(self, positions: Array, V: Array) -> Array:
-        return self.columns(positions).T @ self._like_x(V)
-
     def squared_sums(self, V: Array) -> Array:
         def part(at: slice) -> tuple[Host]:
             return (self._like_x(V[at]).T @ np.square(self.X[at]),)
@@ -190,19 +196,7 @@ class InPlace(Sample):
         found[1:] = np.abs(raw.T - centre * (2 * found[1:] + centre * found[0]))
         return self.rounded(found * self._scale**2)
 
-    def _gathered(self, positions: Host) -> Host:
-        lines = self.X.T[positions - 1]
-        lines -= self._centre[positions - 1, None]
-        lines[positions == 0] = 1
-        lines *= self._like_x(self._scale[positions])
-        return np.asarray(lines)
-
     def columns(self, positions: Array) -> Array:
-        new = positions[self._slots[positions] < 0]
-        if self._n_kept + len(new) > len(self._kept):
-            return self._gathered(positions).T
-        if len(new):
-            slots = slice(self._n_kept, self._n_kept + len(new))
-            self._kept[slots], self._n_kept = self._gathered(new), slots.stop
-            self._slots[new] = range(slots.start, slots.stop)
-        return self._kept[self._slots[positions]].T
+        lines = self.X.T[positions - 1] - self._centre[positions - 1, None]
+        lines[positions == 0] = 1
+        return (lines * self._like_x(self._scale[positions])).T

@@ -1,13 +1,11 @@
-"""When a fit is within `tol` of its optimum: by a duality gap, or else by one estimate."""
+"""What `tol` is a share of, and when an estimate may stand in for a duality gap."""
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from adaline_xp._types import Array
 from adaline_xp.data.libraries import to_host
 from adaline_xp.rule.losses import LEAST_SQUARES
 from adaline_xp.settings import Settings
@@ -20,8 +18,6 @@ SAFETY_FACTOR = 1000
 #: With no penalty, classes may separate and the objective tend to 0. A gap is then a share of at
 #: least this much of the cost of saying nothing.
 _LEAST_SCALE = 1e-3
-#: By how much the curvature of the biases may have fallen in one step.
-_STALE = 10
 _MOST_ENTRIES, _MOST_MOVE = 1 << 15, 0.1
 
 
@@ -47,33 +43,6 @@ def scale(objective: Objective, point: Point) -> float:
         size = min(size, objective.null_cost)
     tends_to_zero = not objective.penalty.coercive or loss.least < 0
     return max(size, tends_to_zero * _LEAST_SCALE * objective.null_cost, TINY**2)
-
-
-def bound(
-    objective: Objective,
-    point: Point,
-    step: Step | None,
-    curvature: Curvature,
-    rows: Array | None = None,
-) -> float:
-    """P(θ) − D(Δ), for the dual point that the rows' Δ gives once it sums to zero.
-
-    That correction is the biases' own Newton step, so it adds at most the model's whole decrease.
-    With no `step`, the curvature may be that of the last. Infinite where the problem has no such
-    dual point. If there are `rows` of theta, the kink holds all the others at zero with ease.
-    """
-    xp, penalty, theta, G = objective.xp, objective.penalty, point.theta, point.gradient
-    if not (objective.loss.convex and penalty.coercive):
-        return math.inf
-    if rows is None:
-        means = curvature.means
-    else:
-        means = curvature.sample.sums_among(rows, curvature.variances / curvature.totals)
-        penalty, theta, G = penalty.among(rows), *(xp.take(a, rows, axis=0) for a in (theta, G))
-    of_biases = 2 * step.predicted if step else _STALE * xp.sum(G[0, :] ** 2 / curvature.totals)
-    power = 2 if objective.loss is LEAST_SQUARES else 1
-    gap = penalty.duality_gap(theta, G - means * G[:1, :], point.cost - objective.loss.least, power)
-    return float(xp.maximum(gap, 0.0) + of_biases)
 
 
 def model_holds(objective: Objective, step: Step, curvature: Curvature) -> bool:

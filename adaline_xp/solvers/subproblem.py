@@ -5,21 +5,18 @@ All of it is on the host, where coordinate descent is compiled.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from adaline_xp._types import Array, Host
-from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp._types import Host
 from adaline_xp.dispatch.loading import resolved
 from adaline_xp.rule.losses import OutputHessian
-from adaline_xp.solvers.curvature import Curvature
+from adaline_xp.solvers.column_store import ColumnStore
 from adaline_xp.solvers.penalties import Kink, Penalty
 from adaline_xp.solvers.preconditioners import cholesky
-from adaline_xp.solvers.sample import MOST_FLOAT64, TINY
+from adaline_xp.solvers.sample import TINY
 
 #: Conjugate gradients end when the residual has shrunk to this share of the first, squared.
 _FORCING, _CG_STEPS = 1e-3, 15
@@ -29,6 +26,8 @@ _LEAST_FACTORS, _FACTOR_FLOPS, _MOST_FACTORS = 4, 1e9, 50
 WEIGHTS_PER_SWEEP = 10
 #: The sweeps from which each extrapolation is made.
 _MEMORY = 5
+#: What rounding leaves of a column's curvature, once it is centred.
+_LEAST_UNCENTRED = 1e-6
 
 
 class Model(NamedTuple):
@@ -75,7 +74,7 @@ def _newton_step(H: Host, model: Model) -> None:
     lines, own = H[free], w[free]
     R = cholesky.with_shift(cholesky.root, np, lines[:, free]).T.copy()
     v = g[free] + np.where(own > 0, above[free], -below[free])
-    _compiled("among_nonzeros")(R, own, v, above[free] + below[free] > 0, np.empty(len(free)))
+    _loops().among_nonzeros(R, own, v, above[free] + below[free] > 0, np.empty(len(free)))
     g += (own - w[free]) @ lines
     w[free] = own
 
@@ -84,21 +83,12 @@ def _descend(
     sweep: Callable[[bool], float],
     state: Host,
     model: Model,
-    bend_of: Callable[[Host], float],
+    metric: Host,
     enough: float,
     n_sweeps: int,
 ) -> bool:
-    """Sweeps with Anderson's extrapolation. False if they did not arrive.
-
-    `state` begins with the weights, and all else in it is affine in them. `bend_of` gives the
-    quadratic part of the model at such a state.
-    """
-    size, history = len(model.w), np.empty((1 + _MEMORY, len(state)))
-
-    def value(at: Host) -> float:
-        w = at[:size]
-        return bend_of(at) + float((w - model.w) @ model.gradient) - model.kink_decrease(w)
-
+    """Sweeps with Anderson's extrapolation. False if they did not arrive."""
+    history, system = np.empty((1 + _MEMORY, len(state))), np.empty((_MEMORY, 1 + _MEMORY))
     for left in reversed(range(-(-n_sweeps // _MEMORY))):
         history[0] = state
         for number in range(1, 1 + _MEMORY):
@@ -106,11 +96,8 @@ def _descend(
                 break
             history[number] = state
         else:
-            steps = history[1:, :size] - history[:-1, :size]
-            *_, mixture, failed = lapack.dgesv(steps @ steps.T, np.ones(_MEMORY))
-            guess = mixture / mixture.sum() @ history[1:]
-            if left and not failed and value(guess) < value(state):
-                state[:] = guess
+            if left:
+                _loops().extrapolate(history, state, (*model[:2], *model.kink), metric, system)
         if number == 1:  # The zeros have been visited too.
             return True
     return False
@@ -126,13 +113,9 @@ def with_matrix(H: Host, scale: Host, model: Model, exactly: bool = True) -> Lan
     size, state = len(scale), np.concatenate(first[:2])
     now, n_sweeps = Model(state[:size], state[size:], first.kink), size // WEIGHTS_PER_SWEEP
     steepest, exact = np.max(first.subgradient() ** 2), False
-    sweep = functools.partial(_compiled("on_matrix"), H, now.w, now.gradient, *now.kink)
-
-    def bend_of(at: Host) -> float:
-        return float((at[:size] - first.w) @ (at[size:] - first.gradient)) / 2
-
+    sweep, enough = _loops().on_matrix.bound(H, *now[:2], *now.kink), model.forcing * steepest
     for _ in range(min(_LEAST_FACTORS + int(_FACTOR_FLOPS / size**3), _MOST_FACTORS)):
-        arrived = _descend(sweep, state, first, bend_of, model.forcing * steepest, 1 + n_sweeps)
+        arrived = _descend(sweep, state, first, np.zeros(0), enough, 1 + n_sweeps)
         if arrived and not exactly and n_sweeps > 2 * _MEMORY:
             break
         _newton_step(H, now)
@@ -187,18 +170,21 @@ def _conjugate_gradients(
 
 
 def with_blocks(
+    store: ColumnStore,
     outputs: OutputHessian,
-    A: Host,
-    blocks: Sequence[Block],
     places: tuple[Host, Host],
+    blocks: Sequence[Block],
     ridge: Host,
     model: Model,
     n_rounds: int,
 ) -> Landing:
     """Each output's own minimum finds the zeros, and conjugate gradients how the outputs compete.
 
-    Weight i joins column `places[0][i]` of A to output `places[1][i]`.
+    Weight i joins slot `places[0][i]` to output `places[1][i]`.
     """
+    used, columns = np.unique(places[0], return_inverse=True)
+    lines, at_line = store.lines(used)
+    A, places = lines[at_line].T, (columns, places[1])
     diagonal, coupling = (None if part is None else part.T.astype(A.dtype) for part in outputs)
     now, m = Model(model.w.copy(), model.gradient.copy(), model.kink), outputs.diagonal.shape[1]
 
@@ -243,45 +229,61 @@ def with_blocks(
     return Landing(now.w, bend, coupling is None and all(landing.exact for landing in own))
 
 
+def _on_columns(
+    store: ColumnStore,
+    outputs: OutputHessian,
+    places: tuple[Host, Host],
+    ridge: Host,
+    tilt: Host,
+    model: Model,
+    n_sweeps: int,
+) -> Landing:
+    size, loops = len(model.w), _loops()
+    diagonal, coupling, variances = (
+        np.zeros((0, 0)) if part is None else np.ascontiguousarray(part.T)
+        for part in (*outputs, outputs.variances())
+    )
+    bend = ridge + TINY
+    loops.diagonal_of_columns(*store.matrix, places, variances, bend)
+    bend = np.maximum(bend - tilt * tilt, _LEAST_UNCENTRED * bend)
+    metric = np.concatenate([1 / (diagonal.ravel() + 1e-300), np.full(coupling.shape[1] + 1, -1)])
+    state = np.concatenate([model.w, model.gradient, np.zeros(len(metric))])
+    w, g, rest = state[:size], state[size : 2 * size], state[2 * size :]
+    changes = rest[: diagonal.size].reshape(diagonal.shape), rest[diagonal.size : -1], rest[-1:]
+    terms = diagonal, coupling, tilt, ridge, bend
+    sweep = loops.on_columns.bound(*store.matrix, places, terms, changes, w, g, *model.kink)
+    enough = model.forcing * np.max(model.subgradient() ** 2 / bend)
+    arrived = _descend(sweep, state, model, metric, enough, n_sweeps)
+    twice_bend = rest @ (rest * metric) + (w - model.w) @ (g - model.gradient)
+    return Landing(w, float(twice_bend) / 2, False, arrived)
+
+
 def with_columns(
-    curvature: Curvature,
-    A: Array,
+    store: ColumnStore,
+    outputs: OutputHessian,
     places: tuple[Host, Host],
     ridge: Host,
     model: Model,
     n_sweeps: int,
 ) -> Landing:
-    """Coordinate descent alone. A has the working set's columns of the curvature's sample."""
-    n_rows, size = A.shape[0], len(model.w)
-    matrix: tuple[Host, Host | None, Host]
-    if is_sparse(A):
-        matrix = A.data, A.indices.astype(np.uint32), A.indptr.astype(np.int64)
-    else:
-        A = np.asarray(to_host(A), None if A.size <= MOST_FLOAT64 else np.float32, "F")
-        matrix = A.ravel("F"), None, np.arange(0, A.size + 1, n_rows)
-    diagonal, coupling, variances = (
-        np.zeros((0, 0)) if part is None else np.ascontiguousarray(to_host(part).T)
-        for part in (*curvature.outputs, curvature.variances)
-    )
-    kind, bend = f"{A.dtype} {is_sparse(A)}", ridge + TINY
-    _compiled("diagonal_of_columns", kind)(*matrix, places, variances, bend)
-    state = np.concatenate([model.w, model.gradient, np.zeros(diagonal.size + coupling.shape[1])])
-    ends, inverse = np.cumsum([size, size, diagonal.size]), 1 / (diagonal.ravel() + 1e-300)
-    w, g, pulls, shared = np.split(state, ends)
+    """Coordinate descent alone. Weight i joins slot `places[0][i]` to output `places[1][i]`.
 
-    def bend_of(at: Host) -> float:
-        move, pulls, shared = at[:size] - model.w, at[ends[1] : ends[2]], at[ends[2] :]
-        return float(pulls @ (pulls * inverse) - shared @ shared + ridge @ (move * move)) / 2
-
-    terms, changes = (diagonal, coupling, ridge, bend), (pulls.reshape(diagonal.shape), shared)
-    sweep = functools.partial(
-        _compiled("on_columns", kind), *matrix, places, terms, changes, w, g, *model.kink
-    )
-    enough = model.forcing * np.max(model.subgradient() ** 2 / bend)
-    arrived = _descend(sweep, state, model, bend_of, enough, n_sweeps)
-    return Landing(w, bend_of(state), False, arrived)
+    A lone output's bias, which is the first weight, is eliminated. That centres each column on
+    the curvature, as glmnet does, and halves the sweeps where columns have a mean.
+    """
+    if outputs.diagonal.shape[1] > 1:
+        return _on_columns(store, outputs, places, ridge, 0 * ridge, model, n_sweeps)
+    ones = store.scores(places[0][:1], np.ones((1, 1)))
+    with_bias = store.sums(places[0], ones * outputs.diagonal)[:, 0]
+    root = float(with_bias[0] + ridge[0] + TINY) ** 0.5
+    tilt, pull = with_bias[1:] / root, model.gradient[0] / root
+    kink = Kink(*(side[1:] for side in model.kink))
+    slopes = Model(model.w[1:], model.gradient[1:] - tilt * pull, kink, model.forcing)
+    own = places[0][1:], places[1][1:]
+    found = _on_columns(store, outputs, own, ridge[1:], tilt, slopes, n_sweeps)
+    bias = model.w[0] - (pull + tilt @ (found.w - slopes.w)) / root
+    return found._replace(w=np.append(bias, found.w), bend=found.bend + pull * pull / 2)
 
 
-def _compiled(name: str, kind: str = "") -> Callable[..., float]:
-    loop: Callable[..., float] = resolved("numba.coordinate_descent:loop")(name, kind)
-    return loop
+def _loops() -> Any:
+    return resolved("numba.coordinate_descent")

@@ -71,21 +71,22 @@ def test_a_loss_keeps_its_contract(name, seed):
 )
 def test_a_penaltys_gap_bounds_the_distance_and_closes_at_the_optimum(seed, l2, l1, ratio):
     """The loss is ½‖θ − target‖², whose optimum is the penalty's proximal point."""
-    random = np.random.default_rng(seed)
+    random, l2 = np.random.default_rng(seed), l2 if l1 else l2 + 1e-6
     target, slopes = random.normal(size=(6, 2)), (np.arange(6) > 0)[:, None]
     above, below = l1 * slopes, ratio * l1 * slopes
-    penalty = Penalty(np, l2 * slopes, Kink(above, below) if l1 else None, bool(l1 or l2))
+    penalty = Penalty(np, l2 * slopes, Kink(above, below) if l1 else None)
     best = (target - np.clip(target, -below, above)) / (1 + l2 * slopes)
 
     def value_and_gap(theta):
         cost, (value, slope) = np.sum((theta - target) ** 2) / 2, penalty.value_and_grad(theta)
-        return cost + value, penalty.duality_gap(theta, theta - target + slope, cost)
+        whole, scaled, share = penalty.duality_gaps(theta, theta - target + slope)
+        return cost + value, min(whole, scaled + (1 - share) * cost)
 
     least, closed = value_and_gap(best)
     moved = best + slopes * random.normal(0, 10 ** random.uniform(-3, 0), (6, 2))
     value, gap = value_and_gap(np.where(below > 1e9, np.abs(moved), moved))
     assert gap >= value - least - 1e-12
-    assert closed < 1e-12 if l1 or l2 else closed == np.inf
+    assert closed < 1e-12
     assert_allclose(penalty.subgradient(best, best - target + l2 * slopes * best), 0, atol=1e-12)
 
 
@@ -230,10 +231,12 @@ def test_rows_in_place_act_as_their_copy(seed, m, density):
 def test_descent_on_columns_finds_the_minimum_of_the_matrix(held, loss, m):
     curvature, H = curvature_of(loss, m, spread=0.3)
     places, ridge = np.divmod(np.arange(7 * m), m), np.full(7 * m, 1e-3)
-    pull, l1 = np.random.default_rng(0).normal(0, 0.1, 7 * m), np.full(7 * m, 0.05)
+    pull, l1 = np.random.default_rng(0).normal(0, 0.1, 7 * m), 0.05 * (places[0] > 0)
     model = subproblem.Model(np.zeros(7 * m), -pull, Kink(l1, l1), forcing=1e-16)
-    A = Sample(np, held(curvature.sample.A), curvature.sample.weight).columns(np.arange(7))
-    w, bend, _, arrived = subproblem.with_columns(curvature, A, places, ridge, model, 2000)
+    store = Sample(np, held(curvature.sample.A), curvature.sample.weight).store
+    places = store.slots(np.arange(7))[places[0]], places[1]
+    found = subproblem.with_columns(store, curvature.outputs, places, ridge, model, 2000)
+    w, bend, _, arrived = found
     H += np.diag(ridge)
     assert arrived
     assert 0 < np.count_nonzero(w) < len(w)

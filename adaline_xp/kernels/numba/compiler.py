@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from numba import config, njit
 
 from adaline_xp.kernels.numba.cache import ForgivingCache
@@ -59,6 +60,28 @@ def compiled(
     arguments = list(map(_argument, programs))
     names = tuple(argument._numba_type_.name for argument in arguments)
     return functools.partial(_dispatcher(loop, names, kinds, on_disk), *arguments)
+
+
+def _kind(value: object) -> Hashable:
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        layout = "C" if flags.c_contiguous else flags.f_contiguous
+        return value.dtype.char, layout, flags.aligned, flags.writeable
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else value is None
+
+
+class Loop:
+    """A function of arrays and numbers, compiled for each kind of arrays that it is given."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def bound(self, *leading: Any) -> Callable[..., Any]:
+        """Quicker to call. The arguments that follow must not be arrays."""
+        return functools.partial(_dispatcher(self._function, (), _kind(leading), True), *leading)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.bound(*arguments)()
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from adaline_xp._types import Array, Namespace
 from adaline_xp.data.blocks import Sums, combined, spans
 from adaline_xp.solvers.cost import MOST_ELEMENTS, Size, work
+from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.preconditioners.protocol import Inputs, Recipe
 from adaline_xp.solvers.sample import TINY
 
 #: The elements of the rows that are multiplied at a time, and the fewest rows.
 _BLOCK_ELEMENTS, _LEAST_ROWS = 1 << 17, 512
+_FLOAT32_EPS = 2.0**-23
 
 
 class Weights(NamedTuple):
@@ -20,26 +22,20 @@ class Weights(NamedTuple):
 
     features: Array
     outputs: Array
-    #: For each pair: whether they share their output, and whether they are one.
+    #: For each pair.
     same_output: Array
-    same: Array
 
     @staticmethod
-    def of(xp: Namespace, features: Array, outputs: Array) -> Weights:
-        same = xp.eye(features.shape[0], dtype=xp.bool, device=features.device)
-        return Weights(features, outputs, outputs[:, None] == outputs, same)
+    def of(features: Array, outputs: Array) -> Weights:
+        return Weights(features, outputs, outputs[:, None] == outputs)
 
 
-def hessian_among(inputs: Inputs, A: Array, weights: Weights) -> tuple[Array, Array]:
-    """The Hessian among some weights, scaled to a unit diagonal, and the factors that scale it.
-
-    `inputs.ridge` has an entry for each of them. With one output, they are A's columns in order.
-    """
-    curvature, xp = inputs.curvature, inputs.curvature.sample.xp
-    coupling, lone = curvature.outputs.coupling, curvature.variances.shape[1] == 1
+def hessian_among(curvature: Curvature, A: Array, weights: Weights, dtype: object) -> Array:
+    """With one output, the weights are A's columns in order, and their products in `dtype`."""
+    xp, coupling = curvature.sample.xp, curvature.outputs.coupling
     factors = [xp.sqrt(curvature.variances)] + ([] if coupling is None else [coupling])
-    if lone and inputs.rounding >= xp.finfo(A.dtype).eps:  # Finer products would gain nothing.
-        factors = [xp.astype(factors[0], A.dtype, copy=False)]
+    if lone := curvature.variances.shape[1] == 1:
+        factors = [xp.astype(factors[0], dtype, copy=False)]
 
     def products(at: slice) -> Sums:
         X = A[at, :] if lone else xp.take(A[at, :], weights.features, axis=1)
@@ -51,9 +47,22 @@ def hessian_among(inputs: Inputs, A: Array, weights: Weights) -> tuple[Array, Ar
     size = max(_LEAST_ROWS, _BLOCK_ELEMENTS // weights.features.shape[0])
     H, *shared = combined(map(products, spans(0, A.shape[0], size)))
     H = xp.astype(H, xp.float64, copy=False)
-    H = H if lone else xp.where(weights.same_output, H, -shared[0] if shared else 0.0)
-    scale = ((1 + inputs.rounding) * xp.linalg.diagonal(H) + (inputs.ridge + TINY)) ** -0.5
-    return xp.where(weights.same, 1.0, H * scale * scale[:, None]), scale
+    return H if lone else xp.where(weights.same_output, H, -shared[0] if shared else 0.0)
+
+
+def product_dtype(xp: Namespace, rounding: float) -> object:
+    """Products that are finer than the `rounding` of the gradient would gain nothing."""
+    return xp.float32 if rounding >= _FLOAT32_EPS else xp.float64
+
+
+def to_unit_diagonal(xp: Namespace, H: Array, ridge: Array, rounding: float) -> tuple[Array, Array]:
+    """H plus the ridge, scaled, and the factors that scale it."""
+    scale = ((1 + rounding) * xp.linalg.diagonal(H) + (ridge + TINY)) ** -0.5
+    H = H * scale
+    H *= scale[:, None]
+    flat = xp.reshape(H, (-1,))
+    flat[:: H.shape[0] + 1] = 1.0
+    return xp.reshape(flat, H.shape), scale
 
 
 class Whole:
@@ -68,13 +77,14 @@ class Whole:
             self.weights, self.same_feature = inputs.previous.weights, inputs.previous.same_feature
         else:
             number = xp.arange(d * m, device=A.device)
-            self.weights = Weights.of(xp, number // m, number % m)
+            self.weights = Weights.of(number // m, number % m)
             self.same_feature = self.weights.features[:, None] == self.weights.features
         self.shape, self.ridge = (d, m), xp.take(inputs.ridge[:, 0], self.weights.features)
         ridge = self.ridge
         if curvature.diagonal is not None:
             ridge = ridge + xp.reshape(curvature.diagonal, (-1,))
-        H, scale = hessian_among(inputs._replace(ridge=ridge), A, self.weights)
+        H = hessian_among(curvature, A, self.weights, product_dtype(xp, inputs.rounding))
+        H, scale = to_unit_diagonal(xp, H, ridge, inputs.rounding)
         self.levelled = curvature.outputs.coupling is not None
         if self.levelled:  # No step shifts all scores alike, so any curvature will do there.
             shift = scale / xp.take(

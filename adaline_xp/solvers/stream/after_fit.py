@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from adaline_xp._types import Host
-from adaline_xp.data.device import Device
 from adaline_xp.data.libraries import to_host
-from adaline_xp.data.threads import all_of_blas
 from adaline_xp.settings import Settings
 from adaline_xp.solvers.cost import MOST_ELEMENTS
 from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.least_squares import LeastSquares
 from adaline_xp.solvers.minimiser import Minimiser
-from adaline_xp.solvers.preconditioners import cholesky
 from adaline_xp.solvers.preparation import Prepared
-from adaline_xp.solvers.sample import TINY, InPlace
+from adaline_xp.solvers.sample import InPlace
 from adaline_xp.solvers.stream import state, window
-from adaline_xp.solvers.stream.quadratic import Hessian, Quadratic, diagonal_hessian
+from adaline_xp.solvers.stream.quadratic import (
+    Quadratic,
+    SampledHessian,
+    diagonal_hessian,
+    reciprocal,
+)
 from adaline_xp.solvers.stream.state import Stream
 
 #: With more features and outputs, a matrix would make every model file too large.
@@ -27,22 +29,21 @@ MOST_WIDTH = 1100
 _ROWS = 4096
 
 
-def _hessian(algebra: Device, curvature: Curvature, inverse: Host, dense: bool) -> Hessian:
-    """One matrix, of which each output has a share. `inverse` undoes the features' scale."""
-    sample, xp, variances = curvature.sample, curvature.sample.xp, curvature.variances
-    if not dense and isinstance(sample, InPlace):  # Its columns have a mean square of 1.
-        return diagonal_hessian(curvature.totals[:, None] * inverse**2)
-    if not dense:
-        diagonal = to_host(sample.squared_sums(variances))
-        return diagonal_hessian(diagonal.T * inverse**2)
-    B = sample.dense * sample.rounded(xp.sqrt(xp.sum(variances, axis=1, keepdims=True)))
-    with all_of_blas(2 * B.shape[0] * B.shape[1] ** 2):
-        H, totals = algebra.get_all(xp.astype(B.T @ B, xp.float64), curvature.totals)
-    lengths = np.sqrt(H.diagonal()) + TINY
-    unit = H / lengths / lengths[:, None]
-    np.fill_diagonal(unit, 1 + 1e-12)
-    root = cholesky.with_shift(cholesky.root, np, unit).T * lengths
-    return Hessian(root * inverse, np.tile(totals / totals.sum(), (len(root), 1)))
+def _curvature(prepared: Prepared, search: Minimiser | LeastSquares, dense: bool) -> Curvature:
+    objective, point = search.objective, search.point
+    n_rows = objective.size.sample_size(_ROWS, dense)
+    if isinstance(search, LeastSquares):
+        return objective.curvature(point.theta, n_rows)
+    found = search.method.curvature(point)
+    if dense and isinstance(found.sample, InPlace) and found.sample.X.size > state.MOST_ELEMENTS:
+        return prepared.rows.curvature(point.theta, n_rows)
+    return found
+
+
+def _diagonal(curvature: Curvature) -> Host:
+    if isinstance(curvature.sample, InPlace):  # Its columns have a mean square of 1.
+        return np.asarray(curvature.totals[:, None])
+    return to_host(curvature.sample.squared_sums(curvature.variances)).T
 
 
 def stream_after(
@@ -72,11 +73,12 @@ def stream_after(
         return stream._replace(factor=prepared.factor.R, means=prepared.factor.origin)
     if narrow and prepared.block and n_rows < window.capacity(n, m, n):
         return window.holding(stream, window.in_float64(prepared.block, dense=True))
-    if isinstance(search, Minimiser):
-        curvature = search.method.curvature(point)
-    else:
-        curvature = objective.curvature(point.theta, objective.size.sample_size(_ROWS, narrow))
-    inverse = np.divide(1, where.scale, np.zeros_like(where.scale), where=where.scale > 0)
-    narrow &= curvature.sample.shape[0] * n <= MOST_ELEMENTS
-    hessian = _hessian(objective.algebra, curvature, inverse, narrow).scaled(total)
-    return stream.with_quadratic(Quadratic(W, point.cost * total, G.T * (inverse * total), hessian))
+    curvature, inverse = _curvature(prepared, search, narrow), reciprocal(where.scale)
+    sample, cost, slope = curvature.sample, point.cost * total, G.T * (inverse * total)
+    if not narrow or sample.shape[0] * n > MOST_ELEMENTS:
+        hessian = diagonal_hessian(_diagonal(curvature) * inverse**2 * total)
+        return stream.with_quadratic(Quadratic(W, cost, slope, hessian))
+    sampled = SampledHessian(sample.A, curvature.variances, where.scale)
+    stream = stream._replace(anchor=W, cost=cost, slope=slope, sampled=sampled)
+    held = sample.xp is np and sample.A.size <= state.MOST_ELEMENTS  # No more than a window.
+    return stream if held else stream.summarised()

@@ -120,7 +120,7 @@ def _summarised(
     if old := stream.quadratic():
         parts.append(QuadraticTerm(old, where.scale, staleness / total).curvature(None, 0))
     hessian = quadratic.compressed(parts, where.scale, stream.form == "dense").scaled(total)
-    slope = G.T * np.divide(total, where.scale, np.zeros_like(where.scale), where=where.scale > 0)
+    slope = G.T * (total * quadratic.reciprocal(where.scale))
     return stream.with_quadratic(Quadratic(stream.W, cost * total, slope, hessian))
 
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
-from adaline_xp._types import Host
+from adaline_xp._types import Array, Host
+from adaline_xp.data.libraries import is_sparse, to_host
+from adaline_xp.data.threads import all_of_blas
 from adaline_xp.rule.losses import OutputHessian
 from adaline_xp.solvers import curvature as curvatures
 from adaline_xp.solvers.curvature import Curvature
@@ -34,6 +39,41 @@ class Hessian(NamedTuple):
 
 def diagonal_hessian(diagonal: Host) -> Hessian:
     return Hessian(np.zeros((0, diagonal.shape[1])), np.zeros((0, len(diagonal))), diagonal)
+
+
+@dataclass(frozen=True)
+class SampledHessian:
+    """The curvature of some rows in coordinates of this `scale`, for a unit of sample weight."""
+
+    rows: Array
+    variances: Array
+    scale: Host
+
+    def __deepcopy__(self, memo: object) -> SampledHessian:
+        return self
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def summary(self) -> Hessian:
+        """One matrix, of which each output has a share. No row is in it."""
+        A = self.rows.toarray() if is_sparse(self.rows) else self.rows
+        xp = array_namespace(A)
+        B = A * xp.astype(xp.sqrt(xp.sum(self.variances, axis=1, keepdims=True)), A.dtype)
+        with all_of_blas(2 * B.shape[0] * B.shape[1] ** 2):
+            H = xp.astype(B.T @ B, xp.float64)
+        both = to_host(xp.concat([xp.reshape(H, (-1,)), xp.sum(self.variances, axis=0) + TINY]))
+        H, totals = both[: H.size].reshape(H.shape), both[H.size :]
+        lengths = np.sqrt(H.diagonal()) + TINY
+        unit = H / lengths / lengths[:, None]
+        np.fill_diagonal(unit, 1 + 1e-12)
+        root = cholesky.with_shift(cholesky.root, np, unit).T * lengths
+        shares = np.tile(totals / totals.sum(), (len(root), 1))
+        return Hessian(root * reciprocal(self.scale), shares)
+
+
+def reciprocal(scale: Host) -> Host:
+    """It undoes the features' scale, and is 0 where that is."""
+    return np.divide(1, scale, np.zeros_like(scale), where=scale > 0)
 
 
 class Quadratic(NamedTuple):
@@ -82,7 +122,7 @@ def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
     factor of all outputs together, along which each one's own curvature is measured, as in EKFAC.
     That is exact for one output, and for least squares.
     """
-    inverse = np.divide(1, scale, np.zeros_like(scale), where=scale > 0)
+    inverse = reciprocal(scale)
     if not dense:
         diagonal = sum(part.plus(part.sample.squared_sums(part.variances)) for part in parts)
         return diagonal_hessian(np.asarray(diagonal).T * inverse**2)

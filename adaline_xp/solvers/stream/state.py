@@ -15,7 +15,7 @@ from adaline_xp.settings import Settings
 from adaline_xp.solvers.factor import Factor
 from adaline_xp.solvers.feature_sizes import Sizes
 from adaline_xp.solvers.lbfgs import Measured
-from adaline_xp.solvers.stream.quadratic import Hessian, Quadratic
+from adaline_xp.solvers.stream.quadratic import Hessian, Quadratic, SampledHessian
 
 #: How old rows are summarised: exactly, or by a quadratic with such a Hessian.
 Form: TypeAlias = Literal["factor", "dense", "diagonal"]
@@ -83,6 +83,8 @@ class Stream(NamedTuple):
     curvatures: Host | None = None
     diagonal: Host | None = None
     decay: float = 1.0
+    #: Most fits are never continued or saved, so their `directions` are made only then, from this.
+    sampled: SampledHessian | None = None
 
     #: Of all consolidated rows: `Moments`, how many observations they are, and `alpha_`.
     moments: Host | None = None  # (3, n)
@@ -111,6 +113,13 @@ class Stream(NamedTuple):
             curvatures=curvatures,
             diagonal=diagonal,
         )
+
+    def summarised(self) -> Stream:
+        """With a Hessian in the place of its `sampled` one."""
+        if self.sampled is None:
+            return self
+        directions, curvatures, _ = self.sampled.summary.scaled(self.total_weight)
+        return self._replace(directions=directions, curvatures=curvatures, sampled=None)
 
     def factored(self) -> Factor | None:
         if self.factor is None or self.means is None:
@@ -144,7 +153,7 @@ class Stream(NamedTuple):
 
 
 #: The fields that hold the user's rows, or that are only of use in the process.
-UNSAVED = ("X", "Y", "weight", "n_pending", "stepper", "drifting")
+UNSAVED = ("X", "Y", "weight", "n_pending", "sampled", "stepper", "drifting")
 
 
 def form_of(settings: Settings, n_features: int, n_outputs: int) -> Form:
@@ -191,4 +200,4 @@ def continues(kept: dict[str, Any] | None, settings: Settings, W: Host) -> Strea
     stream = Stream(**kept)
     same = stream.objective == objective_of(settings) and stream.checksum == checksum(W)
     same &= not (settings.positive and (W[:, 1:] < 0).any())
-    return stream if same else None
+    return stream.summarised() if same else None

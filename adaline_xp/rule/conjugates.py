@@ -1,0 +1,67 @@
+"""Fenchel's conjugates of the convex losses, ℓ*(Δ) = max over z of Δ·z − ℓ(z), for duality gaps."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from adaline_xp._types import Array, Namespace
+
+
+class Conjugate(NamedTuple):
+    """Each takes `(xp, delta, y)`, element by element."""
+
+    #: A Δ nearby at which the conjugate is finite, as it then is between there and 0.
+    feasible: Callable[[Namespace, Array, Array], Array]
+    value: Callable[[Namespace, Array, Array], Array]
+
+
+def _x_log_x(xp: Namespace, x: Array) -> Array:
+    return x * xp.log(xp.maximum(x, 1e-300))
+
+
+def _on_simplex(xp: Namespace, delta: Array, y: Array) -> Array:
+    shares = xp.maximum(y + delta, 0.0)
+    total, found = (xp.sum(a, axis=1, keepdims=True) for a in (y, shares))
+    return shares * (total / (found + 1e-300)) - y
+
+
+def _softmax_value(xp: Namespace, delta: Array, y: Array) -> Array:
+    return _x_log_x(xp, y + delta) - _x_log_x(xp, xp.sum(y, axis=1, keepdims=True)) / y.shape[1]
+
+
+def _in_unit_interval(xp: Namespace, delta: Array, y: Array) -> Array:
+    return xp.minimum(xp.maximum(delta, -y), 1 - y)
+
+
+def _sigmoid_value(xp: Namespace, delta: Array, y: Array) -> Array:
+    return _x_log_x(xp, y + delta) + _x_log_x(xp, (1 - y) - delta)
+
+
+def _above_zero(xp: Namespace, delta: Array, y: Array) -> Array:
+    return xp.maximum(delta, -y)
+
+
+def _poisson_value(xp: Namespace, delta: Array, y: Array) -> Array:
+    return _x_log_x(xp, y + delta) - _x_log_x(xp, y) - delta
+
+
+def _against_target(xp: Namespace, delta: Array, y: Array) -> Array:
+    return xp.where(delta * y < 0, delta, 0.0)
+
+
+def _within(epsilon: float, xp: Namespace, delta: Array, y: Array) -> Array:
+    return xp.minimum(xp.maximum(delta, -epsilon), epsilon)
+
+
+def _squared_value(xp: Namespace, delta: Array, y: Array) -> Array:
+    return delta * (y + delta / 2)
+
+
+SIGMOID = Conjugate(_in_unit_interval, _sigmoid_value)
+SOFTMAX = Conjugate(_on_simplex, _softmax_value)
+POISSON = Conjugate(_above_zero, _poisson_value)
+SQUARED_HINGE = Conjugate(_against_target, _squared_value)
+
+
+def huber(epsilon: float) -> Conjugate:
+    return Conjugate(functools.partial(_within, epsilon), _squared_value)
