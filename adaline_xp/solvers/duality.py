@@ -15,6 +15,7 @@ from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.objective import Objective, Point, Step
 from adaline_xp.solvers.penalties import inner
 from adaline_xp.solvers.rows import Table
+from adaline_xp.solvers.sample import MOST_FLOAT64
 
 #: The margin for what is left of the biases' gradient, as a multiple of what they would gain.
 _BIAS_MARGIN = 10
@@ -68,9 +69,7 @@ def of_gradient(
 
 def all_rows(objective: Objective) -> Table | None:
     """Those from which `of_newton_step` can make a dual point."""
-    alone = len(objective.terms) == 1 and objective.loss.conjugate and exists(objective)
-    table = getattr(objective.terms[0], "whole", None) if alone else None
-    return table if isinstance(table, Table) else None
+    return objective.table if objective.loss.conjugate and exists(objective) else None
 
 
 def of_newton_step(objective: Objective, point: Point, table: Table, last: NewtonStep) -> float:
@@ -87,7 +86,8 @@ def of_newton_step(objective: Objective, point: Point, table: Table, last: Newto
     delta = conjugate.feasible(xp, before.delta + change, Y)
     change, theta, G = delta - now.delta, point.theta, point.gradient
     rows = None
-    if penalty.kink:  # By Cauchy and Schwarz, no gradient changes by more than this.
+    if penalty.kink and objective.size.n_stored > MOST_FLOAT64:
+        # By Cauchy and Schwarz, no gradient changes by more than this.
         reach = table.longest * xp.sqrt(inner(xp, change, weight * change))
         rows = penalty.within_reach(theta, G, reach)
     if rows is None:

@@ -14,9 +14,8 @@ from adaline_xp.solvers.duality import NewtonStep
 from adaline_xp.solvers.lbfgs import Lbfgs, Measured
 from adaline_xp.solvers.line_search import Trial
 from adaline_xp.solvers.objective import Objective, Point, Step
-from adaline_xp.solvers.penalties import inner
 from adaline_xp.solvers.prox_newton import ProximalNewton
-from adaline_xp.solvers.rows import Table
+from adaline_xp.solvers.sample import MOST_FLOAT64
 from adaline_xp.solvers.stopping import Gap
 from adaline_xp.solvers.strength import StrengthSearch
 from adaline_xp.solvers.survey import Survey
@@ -28,7 +27,8 @@ _NEWTON_FLATNESS, _FLATNESS = 0.2, 0.9
 #: A step that is cut to under this share of its length refutes its curvature. One that is not
 #: Newton's may be several times too long by its own approximation.
 _NEWTON_SHORT, _SHORT = 1 / 8, 1 / 64
-_HOPE, _LONG = 4, 0.03
+#: A step that promises this share of the objective may be far from the best length.
+_LONG = 0.03
 
 
 class Method(Protocol):
@@ -98,9 +98,10 @@ class Minimiser:
         return max(self.tol, objective.noise(point) / max(abs(point.value), scale)) * scale
 
     def _is_stagnant(self) -> bool:
+        if len(self._values) < _PATIENCE:
+            return False
         least = max(self._allowed() / stopping.SAFETY_FACTOR, self.objective.noise(self.point))
-        values = self._values
-        return len(values) >= _PATIENCE and values[-_PATIENCE] - self.point.value <= least
+        return self._values[-_PATIENCE] - self.point.value <= least
 
     def _gap(self, step: Step, stuck: bool) -> tuple[float, bool] | None:
         """The gap, and whether it is a bound. None if the step must be made again to tell."""
@@ -139,12 +140,13 @@ class Minimiser:
 
     def _is_certified(self) -> bool:
         """From the last step, if it was Newton's. Another would be expensive."""
-        objective, point, last, allowed = self.objective, self.point, self._newtons, self._allowed()
-        if last is None or self.strength or self.rough:
+        objective, point, last = self.objective, self.point, self._newtons
+        if last is None or self.rough or (self.strength and not self.strength.stands):
             return False
         scale, table = stopping.scale(objective, point), duality.all_rows(objective)
+        allowed = self._allowed()
         if table and last.curvature.complete:
-            if last.predicted**2 > _HOPE * allowed * scale:  # Such a step about squares the gap.
+            if last.predicted**2 > allowed * scale:  # Such a step about squares the gap.
                 return False
             bound = duality.of_newton_step(objective, point, table, last)
         elif (rows := self._rows()) is not None:
@@ -172,31 +174,25 @@ class Minimiser:
 
     def _search(self, step: Step) -> Trial[Point] | None:
         objective, point, direction = self.objective, self.point, step.direction
-        table, *others = objective.terms
 
         def probe(length: float) -> Trial[Point]:
             move = direction if length == 1 else length * direction
-            found = self.objective.at(point.theta - move, direction)
+            found = objective.at(point.theta - move, direction)
             return Trial(length, found.value - point.value, -found.along - step.kink_slope, found)
 
         def glance(length: float) -> Trial[Array]:
-            assert isinstance(table, Table)
-            theta = point.theta - length * direction
-            cost, along = table.value_and_slope(theta, direction)
-            penalty, slope = objective.penalty.value_and_grad(theta)
-            value, along = objective.numbers(
-                cost + penalty, along + inner(objective.xp, slope, direction)
-            )
+            value, along = objective.along(theta := point.theta - length * direction, direction)
             return Trial(length, value - point.value, -along - step.kink_slope, theta)
 
         flatness = _NEWTON_FLATNESS if self.method.is_newtons else _FLATNESS
-        noise = self.objective.noise(point)
-        # A long step takes several trials, and those of sparse weights need no pass.
+        terms = step.slope, objective.noise(point), flatness, step.longest
+        # A long step takes several trials, and those among a working set need no pass.
         long = objective.loss is not LEAST_SQUARES and step.predicted > _LONG * abs(point.value)
-        if long and objective.penalty.kink and not others and isinstance(table, Table):
-            best = line_search.search(glance, step.slope, noise, flatness, step.longest)
-            return best and Trial(*best[:3], objective.at(best.result))
-        return line_search.search(probe, step.slope, noise, flatness, step.longest)
+        sparse = objective.penalty.kink and objective.size.n_stored > MOST_FLOAT64
+        if not (long and sparse and objective.table):
+            return line_search.search(probe, *terms)
+        best = line_search.search(glance, *terms)
+        return best and Trial(*best[:3], objective.at(best.result))
 
     def _learn(self, step: Step, length: float) -> bool:
         """From a search that took this share of its step. False if no other step would come."""

@@ -17,10 +17,15 @@ from adaline_xp.solvers import curvature
 from adaline_xp.solvers.cost import Size
 from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.penalties import Penalty, inner
+from adaline_xp.solvers.rows import Table
 
 
 class Term(Protocol):
     """A smooth part of the objective."""
+
+    @property
+    def whole(self) -> Table | None:
+        """All its rows, if it has them as a table."""
 
     def value_and_grad(self, theta: Array) -> tuple[Array, Array]: ...
 
@@ -71,6 +76,11 @@ class Objective:
     def xp(self) -> Namespace:
         return self.algebra.xp
 
+    @property
+    def table(self) -> Table | None:
+        """The rows, if they are all of its loss and are held as one."""
+        return self.terms[0].whole if len(self.terms) == 1 else None
+
     def numbers(self, *scalars: Array) -> list[float]:
         """On the host, with one wait for the device."""
         return list(map(float, scalars if self.algebra is HOST else self.algebra.get_all(*scalars)))
@@ -87,6 +97,15 @@ class Objective:
             # Only rounding gives that shift a slope, and no ridge would stop a step along it.
             gradient = gradient - self.xp.mean(gradient, axis=1, keepdims=True)
         return self._penalised(theta, cost, gradient, direction)
+
+    def along(self, theta: Array, direction: Array) -> list[float]:
+        """The value, and its slope along a direction, from the `table`'s scores alone."""
+        table = self.table
+        assert table is not None
+        scored, moves = table.at(theta), table.sample.scores(direction)
+        penalty, slope = self.penalty.value_and_grad(theta)
+        of_loss = self.xp.sum(table.sample.weight @ (scored.delta * moves))
+        return self.numbers(scored.cost + penalty, of_loss + inner(self.xp, slope, direction))
 
     def _penalised(self, theta: Array, cost: Array, G: Array, direction: Array | None) -> Point:
         penalty, slope = self.penalty.value_and_grad(theta)

@@ -117,17 +117,16 @@ def named(
 
     The last two are added to its ridge. That of `rounding` is too weak to bound a gap.
     """
-    slopes, factors = scale.copy(), np.zeros(len(scale))
-    slopes[0], factors[1:] = 0, settings.factors
-    l2 = settings.l2 * factors * slopes * slopes + added
-    l1 = np.minimum(settings.l1 * factors * slopes, STRONGEST)
-    # A weight that is held at zero may have any ridge.
-    ridge = np.where(scale > 0, np.minimum(l2 + rounding, STRONGEST), 1.0)
-    coercive, kink, floor = bool(((l2 + l1 > 0) | (scale == 0))[1:].all()), None, None
+    units = np.concatenate([[0.0], scale[1:] * settings.factors])
+    l2, l1 = settings.l2 * units * scale + added, np.minimum(settings.l1 * units, STRONGEST)
+    ridge, held = np.minimum(l2 + rounding, STRONGEST), scale == 0
+    ridge[held] = 1  # Any will do for a weight that is held at zero.
+    coercive, kink, floor = bool(((l2 + l1 > 0) | held)[1:].all()), None, None
     if settings.positive:
-        walls = np.where(slopes > 0, STRONGEST, 0.0)
+        bounded = np.r_[False, ~held[1:]]
+        walls = np.where(bounded, STRONGEST, 0.0)
         kink = Kink(algebra.put(l1[:, None]), algebra.put(walls[:, None]))
-        floor = algebra.put(np.where(slopes > 0, 0.0, -np.inf)[:, None])
+        floor = algebra.put(np.where(bounded, 0.0, -np.inf)[:, None])
     elif settings.l1:
         kink = Kink(*[algebra.put(l1[:, None])] * 2)
     return Penalty(algebra.xp, algebra.put(ridge[:, None]), kink, coercive, floor)

@@ -105,11 +105,6 @@ class Table:
         scored = self.at(theta)
         return scored.cost, self.sample.sums(scored.delta * self._weight)
 
-    def value_and_slope(self, theta: Array, direction: Array) -> tuple[Array, Array]:
-        """Along a direction. Among the few weights of a working set, that takes no pass."""
-        scored, moves = self.at(theta), self.sample.scores(direction)
-        return scored.cost, self.sample.xp.sum(self.sample.weight @ (scored.delta * moves))
-
     def curvature(self, theta: Array, n_rows: int) -> Curvature:
         found = self._constant or self._measured(theta)
         self._constant = found if self.loss is LEAST_SQUARES else None

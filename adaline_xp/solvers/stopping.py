@@ -25,7 +25,9 @@ def default_tol(settings: Settings, small: bool) -> float:
     """What `tol="auto"` stands for. Unless the table is `small`, each digit takes a pass over X."""
     if settings.loss is not LEAST_SQUARES:
         return 1e-3
-    return 1e-12 if small else 1e-4 if settings.kinked else 1e-6
+    if settings.kinked:  # Its duality gap is about the root of the true one.
+        return 1e-10 if small else 1e-4
+    return 1e-12 if small else 1e-6
 
 
 class Gap(NamedTuple):

@@ -61,6 +61,8 @@ class StrengthSearch:
         self._moves_left, self._last_move, self._gain = _MOST_MOVES, 0.0, 1.0
         self._confirmed_by: Preconditioner | None = None
         self.begun = False
+        #: Whether the last step ends near the optimum, and its end has been found to bear it out.
+        self.stands = False
         self._set(self._unit)
 
     def resume(self, strength: float, cold: Array | None) -> None:
@@ -114,7 +116,7 @@ class StrengthSearch:
     def revised(self, lbfgs: Lbfgs, point: Point, step: Step) -> Point | None:
         """The point under a better strength. None if this one stands, or it is too soon to say."""
         assert lbfgs.measured is not None
-        newtons = lbfgs.is_newtons and not lbfgs.survey.damping
+        newtons, self.stands = lbfgs.is_newtons and not lbfgs.survey.damping, False
         if not self._moves_left or step.predicted > (1 if newtons else _NEAR) * point.value:
             return None
         if lbfgs.measured.preconditioner is self._confirmed_by:
@@ -133,6 +135,7 @@ class StrengthSearch:
         ):  # It has overshot, so later moves are shorter (Kesten, 1958).
             self._gain, self._last_move = max(self._gain / 2, _LEAST_GAIN), 0.0
         if abs(move := move * self._gain) < math.log(_SETTLED):
+            self.stands = step.predicted <= _NEAR * point.value
             if step.predicted <= _NEAR**1.5 * point.value:  # The weights will not change its mind.
                 self._confirmed_by = lbfgs.measured.preconditioner
             return None

@@ -69,14 +69,9 @@ def _newton_step(H: Host, model: Model) -> None:
     """Among the nonzeros, in place."""
     w, g, (above, below) = model[:3]
     (free,) = np.nonzero((w != 0) | (above + below == 0))
-    if not len(free):
-        return
-    lines, own = H[free], w[free]
-    R = cholesky.with_shift(cholesky.root, np, lines[:, free]).T.copy()
-    v = g[free] + np.where(own > 0, above[free], -below[free])
-    _loops().among_nonzeros(R, own, v, above[free] + below[free] > 0, np.empty(len(free)))
-    g += (own - w[free]) @ lines
-    w[free] = own
+    loops, R = resolved("numba.active_set"), np.empty((len(free),) * 2)
+    if any(loops.factor(H, free, shift, R) for shift in cholesky.SHIFTS):
+        loops.step(H, free, R, w, g, above, below, np.empty((3, len(free))))
 
 
 def _descend(

@@ -52,7 +52,10 @@ class Assessment:
     def on_host(self, models: Sequence[Adaline], parts: Parts) -> Iterator[tuple[Row, str]]:
         """Each model's columns, and why any is missing."""
         loss = access.settings(models[0], self.problem).loss
-        sources = {id(table.X): scores_of(models, table.X) for table in parts.values()}
+        trained = parts["train"].X if "train" in parts else None
+        sources = {
+            id(X): scores_of(models, X, X is trained) for X in (table.X for table in parts.values())
+        }
         for model in models:
             whole: dict[int, Host] = {}
             found: Row = {}

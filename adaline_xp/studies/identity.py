@@ -90,11 +90,13 @@ def identities(runs: Iterable[Run], scoring: Any) -> Iterable[Identity]:
     """The runs of a point stand together."""
     point, described = None, described_scoring(scoring)
     alike: dict[str, list[int]] = {}
+    names: list[str] = []
     for run in runs:
         if run.point is not point:
             point, random = run.point, _is_random(run.point)
             step = {"eta": None} if "eta_rel" in point.values else {}
-            own = point.model.get_params(deep=False) | step
+            names = names or list(point.model.get_params(deep=False))
+            own = {name: getattr(point.model, name) for name in names} | step
             settings = described_parameters(own | {"eta_rel": point.values.get("eta_rel")})
             settings |= {"estimator": type(point.model).__name__, "scoring": described}
             for name in [name for name in ("loss", "schedule") if callable(own[name])]:

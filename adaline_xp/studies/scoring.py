@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
+import operator
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
@@ -16,7 +18,7 @@ from sklearn.utils.validation import validate_data
 from adaline_xp import checks
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import spans
-from adaline_xp.data.libraries import to_host
+from adaline_xp.data.libraries import library_of, to_host
 from adaline_xp.estimators import access
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.rule.gradient import targets
@@ -27,6 +29,8 @@ from adaline_xp.studies.tables import Table
 
 #: The most elements of Z at a time.
 _MOST_SCORES = 1 << 24
+#: Copying a column takes about as long as multiplying it by so many models' weights.
+_FEW_COLUMNS = 8
 #: These depend on the rows only through their Gram matrix.
 _QUADRATIC = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 #: These are means over rows, so they exist for rows that lack a class, which scikit-learn refuses.
@@ -45,8 +49,27 @@ FAILED = "Scoring failed:"
 Scores: TypeAlias = dict[str, float | None]
 
 
-def scores_of(models: Sequence[Adaline], X: Array) -> Iterator[Host]:
-    """Each model's Z."""
+def _among_nonzeros(models: Sequence[Adaline], X: Array) -> tuple[Sequence[Adaline], Array]:
+    """Without the columns that no model uses, if those are nearly all."""
+    coefs = [np.atleast_2d(model.coef_) for model in models]
+    (used,) = np.nonzero(
+        functools.reduce(operator.or_, ((coef != 0).any(axis=0) for coef in coefs))
+    )
+    if not 0 < _FEW_COLUMNS * len(used) < X.shape[1]:
+        return models, X
+    narrow = [
+        access.with_weights(
+            model, np.column_stack([np.atleast_1d(model.intercept_), coef[:, used]])
+        )
+        for model, coef in zip(models, coefs, strict=True)
+    ]
+    return narrow, X[:, used]
+
+
+def scores_of(models: Sequence[Adaline], X: Array, finite: bool = False) -> Iterator[Host]:
+    """Each model's Z. All of X is checked on the way, unless it is known to be `finite`."""
+    if finite and len(models) > _FEW_COLUMNS and library_of(X) == "numpy":
+        models, X = _among_nonzeros(models, X)
     m, width = access.weights(models[0]).shape
     for at in spans(0, len(models), max(1, _MOST_SCORES // (m * max(X.shape[0], width)))):
         stack, W = copy.copy(models[0]), np.concatenate(list(map(access.weights, models[at])))

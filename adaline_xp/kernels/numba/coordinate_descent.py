@@ -6,8 +6,6 @@ visits the zeros only if it is for `everyone`.
 
 from __future__ import annotations
 
-import math
-
 from adaline_xp._types import Host
 from adaline_xp.kernels.numba.columns import add, dot
 from adaline_xp.kernels.numba.compiler import Loop, helper, summing
@@ -55,51 +53,6 @@ def on_matrix(H: Host, w: Host, g: Host, above: Host, below: Host, everyone: boo
             w[i], largest = new, max(largest, move * move)
             add(g, move, H[i], None)
     return largest
-
-
-@helper
-def _pin(R: Host, i: int) -> None:
-    """Take weight i out of a Cholesky factor, by Givens rotations. It keeps a 1 as its line."""
-    for j in range(i + 1, len(R)):
-        if R[i, j] != 0:
-            line, tail, length = R[j, j:], R[i, j:], math.hypot(R[j, j], R[i, j])
-            cosine, sine = line[0] / length, tail[0] / length
-            for k in range(len(line)):
-                line[k], tail[k] = (
-                    cosine * line[k] + sine * tail[k],
-                    cosine * tail[k] - sine * line[k],
-                )
-    for j in range(len(R)):
-        R[i, j] = R[j, i] = 0.0
-    R[i, i] = 1.0
-
-
-@Loop
-def among_nonzeros(R: Host, w: Host, v: Host, kinked: Host, step: Host) -> None:
-    """Newton's step for the Hessian RᵀR and the gradient v. A `kinked` weight stops at zero.
-
-    Each time one does, it is left out and the others go on (the active-set method).
-    """
-    size = len(w)
-    while True:
-        for i in range(size):
-            step[i] = -v[i]
-        for i in range(size):
-            step[i] /= R[i, i]
-            add(step[i + 1 :], -step[i], R[i, i + 1 :], None)
-        for i in range(size - 1, -1, -1):
-            step[i] = (step[i] - dot(R[i, i + 1 :], None, step[i + 1 :])) / R[i, i]
-        length, first = 1.0, -1
-        for i in range(size):
-            if kinked[i] and (w[i] + length * step[i]) * w[i] < 0:
-                length, first = -w[i] / step[i], i
-        for i in range(size):
-            w[i] += length * step[i]
-            v[i] *= 1 - length
-        if first < 0:
-            return
-        w[first] = v[first] = 0.0
-        _pin(R, first)
 
 
 @Loop

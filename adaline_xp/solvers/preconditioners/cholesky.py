@@ -11,6 +11,8 @@ from adaline_xp._types import Array, Host, Namespace
 
 #: Below this size, a library's own inverse is as quick as products.
 _LEAST_HALF = 32
+#: What is added in turn to a unit diagonal, until the matrix is definite.
+SHIFTS = 0.0, 1e-10, 1e-5, 1.0
 
 
 def identity(xp: Namespace, like: Array) -> Array:
@@ -64,7 +66,7 @@ def with_shift(function: Callable[[Namespace, Array], Array], xp: Namespace, H: 
 
     A multiple of the identity is added until they are (Nocedal and Wright, Algorithm 3.3).
     """
-    for shift in (0.0, 1e-10, 1e-5, 1.0):
+    for shift in SHIFTS:
         found = if_definite(function, xp, H + shift * identity(xp, H) if shift else H)
         if found is not None:
             return found

@@ -94,6 +94,10 @@ class QuadraticTerm(NamedTuple):
     factor: float
     shift_invariant: bool = False
 
+    @property
+    def whole(self) -> None:
+        return None
+
     def _level(self, V: Host) -> Host:
         return V - V.mean(axis=0) if self.shift_invariant else V
 
