@@ -14,17 +14,18 @@ import numpy as np
 from adaline_xp._types import Array, Host
 from adaline_xp.data.libraries import to_host
 from adaline_xp.solvers import penalties, preconditioners
-from adaline_xp.solvers.cost import work
+from adaline_xp.solvers.cost import Size, work
 from adaline_xp.solvers.feature_sizes import Sizes
 from adaline_xp.solvers.lbfgs import NEEDED_PASSES, Lbfgs
 from adaline_xp.solvers.objective import Objective, Point, Step
 from adaline_xp.solvers.penalties import Penalty, inner
 from adaline_xp.solvers.preconditioners.kronecker import Kronecker
-from adaline_xp.solvers.preconditioners.protocol import Preconditioner
+from adaline_xp.solvers.preconditioners.protocol import Preconditioner, Recipe
 from adaline_xp.solvers.survey import Survey
 
-#: Found by held-out log loss, on real and synthetic data. From 0.3 to 0.5 matters little.
-_DISCOUNT = 0.4
+#: Found by held-out log loss on 250 real tables. More gains where classes separate, and loses
+#: where they only seem to.
+_DISCOUNT = 0.5
 #: MacKay's update closes only part of the distance, so its ratio is raised to this power.
 _OVERRELAXATION, _MOST_RATIO = 1.4, 10
 #: A strength has settled when it would move by less than this ratio, or has moved this many times.
@@ -67,7 +68,9 @@ class StrengthSearch:
 
     def resume(self, strength: float, cold: Array | None) -> None:
         """For a warm start. If there are `cold` weights, the sizes are first tested at them."""
-        if cold is not None:
+        if cold is not None and any(
+            r.name == "Kronecker" for r in self._bases(self.objective.size)
+        ):
             point = self.objective.at(cold)
             self.begin(Lbfgs(Survey(self.objective), point), point)
         self.begun = True
@@ -142,12 +145,19 @@ class StrengthSearch:
         self._moves_left, self._last_move = self._moves_left - 1, move
         return self._move(self.strength * math.exp(move), lbfgs, point)
 
+    @staticmethod
+    def _bases(size: Size) -> list[Recipe]:
+        """The preconditioners with a basis that it can afford. Only a whole one tests the sizes."""
+        budget, names = (
+            max(NEEDED_PASSES * size.one_pass, _SPECTRUM_FLOPS),
+            ("Kronecker", "low rank"),
+        )
+        return [r for r in preconditioners.recipes(size) if r.name in names and r.cost <= budget]
+
     def _spectrum(self, lbfgs: Lbfgs, point: Point) -> tuple[Kronecker, Host, Host] | None:
         """Each direction's curvature h, in units of the ridge, and h times its best weight."""
-        objective, size = self.objective, lbfgs.survey.size
-        budget = max(NEEDED_PASSES * size.one_pass, _SPECTRUM_FLOPS)
-        recipes = (r for r in preconditioners.recipes(size) if r.name in ("Kronecker", "low rank"))
-        if not (affordable := [recipe for recipe in recipes if recipe.cost <= budget]):
+        objective = self.objective
+        if not (affordable := self._bases(lbfgs.survey.size)):
             return None
         lbfgs.stale = True
         lbfgs.measure(point, affordable[-1], scalable=True)

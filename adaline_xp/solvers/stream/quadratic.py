@@ -10,6 +10,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from adaline_xp._types import Array, Host
+from adaline_xp.data.blocks import spans
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.data.threads import all_of_blas
 from adaline_xp.rule.losses import OutputHessian
@@ -17,6 +18,9 @@ from adaline_xp.solvers import curvature as curvatures
 from adaline_xp.solvers.curvature import Curvature
 from adaline_xp.solvers.preconditioners import cholesky
 from adaline_xp.solvers.sample import TINY, Sample
+
+#: Narrower products are slow.
+_LEAST_COLUMNS = 128
 
 
 class Hessian(NamedTuple):
@@ -142,11 +146,16 @@ def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
     H /= np.outer(lengths, lengths)
     np.fill_diagonal(H, 1 + 64 * np.finfo(sample.dtype).eps)
     lower = cholesky.with_shift(cholesky.root, np, H)
-    R, T = lower.T * lengths, cholesky.lower_inverse(lower).T / lengths[:, None]
-    white = B @ sample.rounded(T)
-    white *= white
-    second = white.T @ sample.rounded(whole.variances / roots**2)
-    spectrum = np.abs(second - (T.T @ (means - pooled[:, None])) ** 2 * whole.totals)
+    R, spectrum = lower.T * lengths, np.ones((len(H), 1))
+    if m > 1:
+        T, weights = cholesky.lower_inverse(lower).T / lengths[:, None], whole.variances / roots**2
+        second = [  # T is triangular, so its first columns meet only B's.
+            np.square(B[:, : at.stop] @ sample.rounded(T[: at.stop, at])).T
+            @ sample.rounded(weights)
+            for at in spans(0, len(T), max(_LEAST_COLUMNS, len(T) // 6))
+        ]
+        offsets = T.T @ (means - pooled[:, None])
+        spectrum = np.abs(np.concatenate(second) - offsets**2 * whole.totals)
     norms = np.linalg.norm(R, axis=1, keepdims=True)
     directions = np.block([[np.ones((m, 1)), means.T], [np.zeros((len(R), 1)), R / norms]])
     return Hessian(
