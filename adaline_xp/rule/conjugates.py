@@ -7,12 +7,29 @@ from typing import NamedTuple
 from adaline_xp._types import Array, Namespace
 
 
+def _shrunk(xp: Namespace, delta: Array, y: Array, weight: Array) -> Array:
+    """Of each output's positive and negative Δ, those that outweigh the others shrink."""
+    up, down = (weight @ xp.maximum(side, 0.0) + 1e-300 for side in (delta, -delta))
+    return delta * xp.where(delta > 0, xp.minimum(down / up, 1.0), xp.minimum(up / down, 1.0))
+
+
+def _transported(xp: Namespace, delta: Array, y: Array, weight: Array) -> Array:
+    """Classes with too much probability give it to the others (Altschuler et al., 2017)."""
+    shares, excess = y + delta, weight @ delta
+    taken = shares * (xp.maximum(excess, 0.0) / (weight @ shares + 1e-300))
+    lack = xp.maximum(-excess, 0.0)
+    return delta - taken + xp.sum(taken, axis=1, keepdims=True) * (lack / (xp.sum(lack) + 1e-300))
+
+
 class Conjugate(NamedTuple):
-    """Each takes `(xp, delta, y)`, element by element."""
+    """Each takes `(xp, delta, y)`."""
 
     #: A Δ nearby at which the conjugate is finite, as it then is between there and 0.
     feasible: Callable[[Namespace, Array, Array], Array]
+    #: Element by element.
     value: Callable[[Namespace, Array, Array], Array]
+    #: With the rows' weights: a feasible Δ, moved so that it sums to zero and is feasible still.
+    balanced: Callable[[Namespace, Array, Array, Array], Array] = _shrunk
 
 
 def _x_log_x(xp: Namespace, x: Array) -> Array:
@@ -58,7 +75,7 @@ def _squared_value(xp: Namespace, delta: Array, y: Array) -> Array:
 
 
 SIGMOID = Conjugate(_in_unit_interval, _sigmoid_value)
-SOFTMAX = Conjugate(_on_simplex, _softmax_value)
+SOFTMAX = Conjugate(_on_simplex, _softmax_value, _transported)
 POISSON = Conjugate(_above_zero, _poisson_value)
 SQUARED_HINGE = Conjugate(_against_target, _squared_value)
 

@@ -44,8 +44,8 @@ class Curvature:
         return self.sample.rounded(self.sample.sums(self.variances / self.totals))
 
     @functools.cached_property
-    def grams(self) -> dict[int, tuple[Host, Host]]:
-        """Parts of the last working set's Hessian, each with the numbers of its weights."""
+    def grams(self) -> dict[tuple[int, int], tuple[Host, Host]]:
+        """The last working set's, by output and precision, with the numbers of their weights."""
         return {}
 
     def plus(self, ridge: Array) -> Array:

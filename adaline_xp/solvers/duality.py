@@ -34,10 +34,6 @@ def exists(objective: Objective) -> bool:
     return objective.loss.convex and objective.penalty.coercive
 
 
-def _of_biases(objective: Objective, G: Array, curvature: Curvature) -> Array:
-    return _BIAS_MARGIN * objective.xp.sum(G[0, :] ** 2 / curvature.totals)
-
-
 def of_gradient(
     objective: Objective,
     point: Point,
@@ -59,7 +55,9 @@ def of_gradient(
     else:
         means = curvature.sample.sums_among(rows, curvature.variances / curvature.totals)
         penalty, theta, G = penalty.among(rows), *(xp.take(a, rows, axis=0) for a in (theta, G))
-    of_biases = 2 * step.predicted if step else _of_biases(objective, G, curvature)
+    of_biases = (
+        2 * step.predicted if step else _BIAS_MARGIN * xp.sum(G[0, :] ** 2 / curvature.totals)
+    )
     excess, power = point.cost - objective.loss.least, 1 + (objective.loss is LEAST_SQUARES)
     whole, scaled, share = penalty.duality_gaps(theta, G - means * G[:1, :])
     # By convexity, scaling Δ gives the loss a gap of at most (1 − share) times its excess.
@@ -84,6 +82,8 @@ def of_newton_step(objective: Objective, point: Point, table: Table, last: Newto
     z, Y = (xp.astype(a, xp.float64, copy=False) for a in (now.z, table.Y))
     change = last.curvature.outputs.times(xp, z - before.z) / (last.length * weight + 1e-300)
     delta = conjugate.feasible(xp, before.delta + change, Y)
+    if table.has_biases:
+        delta = conjugate.balanced(xp, delta, Y, table.sample.weight)
     change, theta, G = delta - now.delta, point.theta, point.gradient
     rows = None
     if penalty.kink and objective.size.n_stored > MOST_FLOAT64:
@@ -98,5 +98,5 @@ def of_newton_step(objective: Objective, point: Point, table: Table, last: Newto
     whole, scaled, share = penalty.duality_gaps(theta, G)
     delta = xp.where(whole <= scaled, 1.0, share) * delta
     of_loss = now.cost + xp.sum(table.sample.weight @ (conjugate.value(xp, delta, Y) - z * delta))
-    gap = xp.minimum(whole, scaled) + xp.abs(of_loss) + _of_biases(objective, G, last.curvature)
+    gap = xp.minimum(whole, scaled) + xp.abs(of_loss)
     return float(gap) + 4 * table.rounding * abs(point.value)

@@ -38,6 +38,8 @@ _PAIRS_PER_SCORE = 100
 _ROWS_PER_SOLVE = 500
 #: Visiting an entry in a sweep takes as long as so many of those products: dense, and sparse.
 _PRODUCTS_PER_VISIT = 24, 72
+#: A Hessian of so many products is made in float32, for as many steps as most fits take.
+_MANY_PRODUCTS, _ROUGH_STEPS = 1 << 24, 8
 _SWEEPS, _THOROUGH_SWEEPS = 30, 1000
 
 
@@ -80,7 +82,7 @@ class ProximalNewton:
     def __init__(self, survey: Survey, tol: float) -> None:
         self.survey, self.objective, self.tol, self.stale = survey, survey.objective, tol, False
         self._curvature: Curvature | None = None
-        self._n_sweeps, self._exact = _SWEEPS, False
+        self._n_sweeps, self._exact, self._n_steps = _SWEEPS, False, 0
         self._working: tuple[Point, WorkingSet] | None = None
         #: Whether coordinate descent has been found too slow without a matrix.
         self._crawls = self.objective.algebra is not HOST
@@ -121,16 +123,19 @@ class ProximalNewton:
             self._crawls = not landing.arrived
             return landing
         runs, rounding = [(0, slice(None))] if joint else runs_of(outputs), self.survey.rounding
-        hessians = columns.hessians(joint, rounding)
+        early = self._n_steps < _ROUGH_STEPS and not (thorough or coupled)
+        if early and n_pairs * n_rows > _MANY_PRODUCTS:
+            rounding = max(rounding, whole.FLOAT32_EPS)
         blocks = [
             subproblem.Block(k, at, *whole.to_unit_diagonal(np, H, ridge[at], rounding))
-            for (k, at), H in zip(runs, hessians, strict=True)
+            for (k, at), H in zip(runs, columns.hessians(joint, rounding), strict=True)
         ]
         if joint:
-            return subproblem.with_matrix(blocks[0].H, blocks[0].scale, model, thorough)
-        return subproblem.with_blocks(
-            *columns.on_host(), blocks, ridge, model, self._n_sweeps // 10
-        )
+            found = subproblem.with_matrix(blocks[0].H, blocks[0].scale, model, thorough)
+        else:
+            rounds = self._n_sweeps // 10
+            found = subproblem.with_blocks(*columns.on_host(), blocks, ridge, model, rounds)
+        return found._replace(exact=found.exact and rounding == self.survey.rounding)
 
     def _forcing(self, point: Point, working: WorkingSet) -> float:
         """The duality gap is about the penalty, times the subgradient as a share of its slope."""
@@ -169,7 +174,7 @@ class ProximalNewton:
         return Step(self.objective.algebra.put(direction), slope, predicted, kink_slope, longest)
 
     def advance(self, point: Point, found: Point, step: Step, length: float) -> None:
-        """Each step has a curvature of its own."""
+        self._n_steps += 1
 
     def is_trusted(self, point: Point, thorough: bool) -> bool:
         trusted = self._exact or self._n_sweeps == _THOROUGH_SWEEPS

@@ -66,6 +66,7 @@ class Table:
             self.sample = Sample(xp, design(algebra, X, coordinates, dtype), share)
         self._weight = xp.astype(share, dtype)[:, None]
         self.loss, self.eps = loss, float(xp.finfo(dtype).eps)
+        self.has_biases = bool(coordinates.scale[0])
         #: That of its own arithmetic, where `eps` may be that of the data.
         self.rounding = self.eps
         #: No column's root mean square is larger.

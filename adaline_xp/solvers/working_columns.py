@@ -57,8 +57,9 @@ class WorkingColumns:
             A = algebra.xp.take(A, weights.features, axis=1)
         return whole.hessian_among(own, A, weights, dtype)
 
-    def _gram(self, key: int, at: slice, lines: tuple[Host, Host], factors: Host) -> Host:
-        """Only the weights that are new since the last with that `key` take products."""
+    def _gram(self, output: int, at: slice, lines: tuple[Host, Host], factors: Host) -> Host:
+        """Only the weights that are new since the last take products. The coupling is output −1."""
+        key = output, factors.itemsize
         numbers, (before, known) = (
             self._numbers[at],
             self._curvature.grams.get(key, (None, np.zeros((0, 0)))),

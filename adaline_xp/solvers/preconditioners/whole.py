@@ -14,7 +14,7 @@ from adaline_xp.solvers.sample import TINY
 
 #: The elements of the rows that are multiplied at a time, and the fewest rows.
 _BLOCK_ELEMENTS, _LEAST_ROWS = 1 << 17, 512
-_FLOAT32_EPS = 2.0**-23
+FLOAT32_EPS = 2.0**-23
 
 
 class Weights(NamedTuple):
@@ -52,7 +52,7 @@ def hessian_among(curvature: Curvature, A: Array, weights: Weights, dtype: objec
 
 def product_dtype(xp: Namespace, rounding: float) -> object:
     """Products that are finer than the `rounding` of the gradient would gain nothing."""
-    return xp.float32 if rounding >= _FLOAT32_EPS else xp.float64
+    return xp.float32 if rounding >= FLOAT32_EPS else xp.float64
 
 
 def to_unit_diagonal(xp: Namespace, H: Array, ridge: Array, rounding: float) -> tuple[Array, Array]:
