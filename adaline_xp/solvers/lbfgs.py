@@ -219,7 +219,9 @@ class Lbfgs:
         budget = max(self.flop_budget, thorough * NEEDED_PASSES * self.objective.size.one_pass)
         wanted, own = self._recipe(budget), self.measured.recipe
         blind = thorough and wanted.sees_every_direction and not own.sees_every_direction
-        if self._is_settled(point, _SETTLED if thorough else 4 * _SETTLED) and not blind:
+        recent = self._is_settled(point, _SETTLED if thorough else 4 * _SETTLED)
+        # A far-out row saturates while the cost hardly moves, and only a new Hessian shows that.
+        if (self.fresh if thorough and own.exact else recent) and not blind:
             return True
         self.measure(point, wanted)
         return False

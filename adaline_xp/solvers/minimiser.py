@@ -127,7 +127,8 @@ class Minimiser:
             return None
         if not method.is_trusted(point, thorough=True):
             return None
-        if measurable and not stopping.model_holds(objective, step, method.curvature(point)):
+        doubtful = measurable or understates
+        if doubtful and not stopping.model_holds(objective, step, method.curvature(point)):
             return math.inf, False
         hidden = stopping.hidden_gain(objective, point, method.curvature(point))
         method.stale |= hidden > allowed
