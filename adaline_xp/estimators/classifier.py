@@ -61,8 +61,8 @@ class AdalineClassifier(ClassifierMixin, Adaline):
     max_updates : int, optional
         The most updates. They may end in mid-epoch.
     tol : float, None or "auto", default="auto"
-        With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, or
-        1e-12 for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
+        With `eta="auto"` and a full batch, the relative gap to the optimum: "auto" is 1e-3, and
+        less for least squares. Otherwise a share of the first gradient's norm: "auto" is None.
     n_iter_no_change : int, optional
         With an `eval_set`: stop after so many epochs with no lower `eval_cost_`, and keep the
         weights of the lowest.

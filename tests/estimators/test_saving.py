@@ -178,6 +178,22 @@ def test_no_file_or_pickle_holds_a_streams_rows(tmp_path, kind, n, sparse):
         assert not any(value.tobytes() in saved for value in X[:, 0])
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_sample_that_a_fit_keeps_is_its_own_and_is_never_saved(tmp_path, n_classes):
+    X, y = clouds(5000, 120, n_classes)
+    given = X.copy()
+    model, twin = (AdalineClassifier().fit(rows, y) for rows in (given, X))
+    given[...] = np.nan
+    sample = model._carry["stream"]["sampled"].rows
+    model.save(tmp_path / "model")
+    for saved in (pickle.dumps(model), (tmp_path / "model").read_bytes()):
+        assert len(saved) < sample.nbytes / 4 and sample[0, 1:3].tobytes() not in saved
+    expected = twin.partial_fit(X[:50], y[:50]).coef_
+    for own in (pickle.loads(pickle.dumps(model)), adaline_xp.load(tmp_path / "model"), model):
+        assert_array_equal(own.partial_fit(X[:50], y[:50]).coef_, expected)
+    assert model._carry["stream"]["sampled"] is None
+
+
 @pytest.mark.parametrize("name", ["model-1.npz", "model-1.pickle"])
 def test_a_model_of_release_0_1_becomes_an_automatic_stream(tmp_path, name):
     path = FILES / name

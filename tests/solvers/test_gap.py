@@ -33,11 +33,17 @@ def test_awkward_problems(seed):
         assert gap(model, *data) <= model.gap_ + 1e-5 <= 1.01e-3
 
 
-@pytest.mark.parametrize("seed", [20, 22, 62, 107, 126, 293])
+@pytest.mark.parametrize("seed", [20, 22, 62, 107, 126, 293, 3591])
 def test_walls_and_rounding_do_not_pass_for_the_optimum(seed):
     model, data, warned = awkward_fit(seed)
     assert not warned
     assert gap(model, *data) < 1e-3
+
+
+@pytest.mark.parametrize("seed", [2195, 3443, 6199, 6933])
+def test_a_far_row_that_saturates_late_causes_no_silent_miss(seed):
+    model, data, warned = awkward_fit(seed)
+    assert warned or gap(model, *data) < 1e-3
 
 
 def test_an_optimum_that_float32_cannot_hold_warns():

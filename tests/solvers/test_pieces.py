@@ -262,6 +262,18 @@ def test_the_compiled_set_up_gives_the_plain_statistics(dtype, n_rows):
             assert_allclose(ours, theirs, rtol=100 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(("dtype", "products"), ["ff", "fd", "dd"])
+@pytest.mark.parametrize(("n_rows", "n"), [(1, 1), (130, 14), (2500, 77)])
+def test_the_compiled_gram_matrix_is_the_plain_one(dtype, products, n_rows, n):
+    random = np.random.default_rng(0)
+    X, Y = (random.normal(5, 1, (n_rows, width)).astype(dtype) for width in (n, 2))
+    shift = np.r_[0, random.random(n + 2)].astype(products)
+    for weight in (None, random.random(n_rows).astype(dtype)):
+        data = host.place(Arrays(X, Y, weight), Coding(2), X.dtype)
+        expected = data.reduce(statistics.gram, shift.astype(float))
+        assert_allclose(set_up.gram(data, shift), expected, rtol=100 * np.finfo(products).eps)
+
+
 @given(
     seed=SEEDS, noise=st.sampled_from([1, 1e-2, 1e-5, 0]), unit=st.sampled_from([1e-20, 1, 1e18])
 )

@@ -109,6 +109,23 @@ def test_subsets_are_nested_and_hold_every_class():
     assert result.best_index_ == 1
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_path_of_few_nonzeros_scores_as_its_models_do(sparse):
+    data = np.random.default_rng(0).normal(size=(80, 300))
+    targets = data[:, [7, 200]] @ [2, -1] + 3
+    data = scipy.sparse.csr_array(data) if sparse else data
+    model, alphas = AdalineRegressor(penalty="l1"), np.geomspace(0.1, 5, 10)
+    for row in sweep(model, data, targets, {"alpha": alphas}).rows:
+        alone = model.set_params(alpha=row["alpha"]).fit(data, targets)
+        assert row["train_score"] == pytest.approx(alone.score(data, targets), abs=1e-6)
+
+
+def test_runs_of_hubers_loss_share_a_path():
+    (data, targets), model = lines(300, 4, 1), AdalineRegressor(loss="huber", penalty="l2")
+    result = sweep(model.set_params(epsilon=0.7), data, targets, {"alpha": [1e-3, 0.1, 1.0]})
+    assert [row["shared_by"] for row in result.rows] == [3] * 3
+
+
 def test_a_ridge_path():
     (data, targets), grid = lines(300, 4, 2), {"alpha": [1e-3, 1.0, 100.0]}
     model = AdalineRegressor(penalty="l2")
