@@ -1,7 +1,7 @@
 """Fenchel's conjugates of the convex losses, ℓ*(Δ) = max over z of Δ·z − ℓ(z), for duality gaps."""
 
-import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
@@ -66,8 +66,12 @@ def _against_target(xp: Namespace, delta: Array, y: Array) -> Array:
     return xp.where(delta * y < 0, delta, 0.0)
 
 
-def _within(epsilon: float, xp: Namespace, delta: Array, y: Array) -> Array:
-    return xp.minimum(xp.maximum(delta, -epsilon), epsilon)
+@dataclass(frozen=True)
+class _Within:
+    epsilon: float
+
+    def __call__(self, xp: Namespace, delta: Array, y: Array) -> Array:
+        return xp.minimum(xp.maximum(delta, -self.epsilon), self.epsilon)
 
 
 def _squared_value(xp: Namespace, delta: Array, y: Array) -> Array:
@@ -81,4 +85,4 @@ SQUARED_HINGE = Conjugate(_against_target, _squared_value)
 
 
 def huber(epsilon: float) -> Conjugate:
-    return Conjugate(functools.partial(_within, epsilon), _squared_value)
+    return Conjugate(_Within(epsilon), _squared_value)

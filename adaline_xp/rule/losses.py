@@ -5,7 +5,6 @@ A loss is a function `(xp, z, y) -> (delta, cost)` on `(rows, m)` arrays, elemen
 backend and in every fused kernel.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -211,7 +210,12 @@ class Huber:
         delta = xp.where(xp.abs(error) > most, xp.sign(error) * most, error)
         return delta, delta * (error - delta * 0.5)
 
-    def hessian(self, xp: Namespace, z: Array, y: Array) -> OutputHessian:
+
+@dataclass(frozen=True)
+class _HuberHessian:
+    epsilon: float
+
+    def __call__(self, xp: Namespace, z: Array, y: Array) -> OutputHessian:
         return OutputHessian(xp.astype(xp.abs(z - y) <= self.epsilon, z.dtype))
 
 
@@ -268,10 +272,10 @@ class Loss(NamedTuple):
         return self.built_in and not self.saturates
 
 
-@functools.lru_cache(256)  # So that runs with one epsilon have equal losses.
 def huber(epsilon: float) -> Loss:
-    function, conjugate = Huber(epsilon), conjugates.huber(epsilon)
-    return Loss(function, 1.0, hessian=function.hessian, bend_width=epsilon, conjugate=conjugate)
+    """Two of one `epsilon` are equal, so that their runs share a path."""
+    hessian, conjugate = _HuberHessian(epsilon), conjugates.huber(epsilon)
+    return Loss(Huber(epsilon), 1.0, hessian=hessian, bend_width=epsilon, conjugate=conjugate)
 
 
 @dataclass(frozen=True, eq=False)

@@ -320,6 +320,18 @@ def test_columns_may_go_quiet_for_a_thousand_half_lives(kind):
     assert model.score(X[-250:], y[-250:]) > (0.9 if kind is AdalineClassifier else 0.5)
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quiet_columns_weight_stays_within_its_prior(seed, fit_intercept):
+    X = np.random.default_rng(seed).normal(size=(11_000, 3))
+    X[100:, 2] = 0
+    y, model = X[:, 0] > 0, AdalineClassifier(half_life=20, fit_intercept=fit_intercept)
+    for start in range(0, len(y), 250):
+        model.partial_fit(X[start : start + 250], y[start : start + 250], classes=[False, True])
+        assert np.abs(model.coef_).max() < 1e4
+    assert model.coef_[0, 2] == 0
+
+
 def test_the_penalty_may_change_between_calls():
     X, y = raw_classes(510)
     model = streamed(AdalineClassifier(), X[:500] * 1e-9, y[:500], 500)

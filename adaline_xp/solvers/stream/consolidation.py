@@ -60,21 +60,22 @@ def kernel_of(data: Dataset, settings: Settings, centre: Host, n_passes: int) ->
 class _Consolidation:
     def __init__(self, stream: Stream, columns: Columns, call: Call) -> None:
         settings, data, self.rows = call.settings, call.problem.data, window.rows_of(stream)
+        assert stream.moments is not None
+        self.moments = Moments(*stream.moments)
+        self.second = columns.second_moment(settings.fit_intercept)
         if stream.anchor is None:
             sparse = is_sparse(self.rows.X) if self.rows else data.shape.sparse
             own = coordinates.standardised(
                 columns, data.dtype, settings.fit_intercept, float(sparse)
             )
             stream = stream.recentred(own.centre)
+        columns = columns._replace(variance=self.moments.variance_for_scaling(stream.centre))
         where = coordinates.around(stream.centre, columns, data.dtype, settings.fit_intercept)
         if (last := stream.stepper) and self._still_fits(last, where.scale, stream.total_weight):
             where = where._replace(scale=last.scale)
         else:
             stream = stream._replace(stepper=None)
-        assert stream.moments is not None
         self.stream, self.call, self.where = stream, call, where
-        self.moments = Moments(*stream.moments)
-        self.second = columns.second_moment(settings.fit_intercept)
         self.table: Table | None = None
         self.chunk: KernelRows | None = None
         if stream.form == "factor":

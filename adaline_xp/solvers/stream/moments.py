@@ -26,6 +26,17 @@ class Moments(NamedTuple):
     #: E|x − mean|, or E|x| in a model with no intercept.
     deviation: Host
 
+    def variance_for_scaling(self, centre: Host) -> Host:
+        """Under a `half_life`, the variance of a column that has gone quiet fades below rounding.
+
+        Away from the `centre` it is then a copy of the bias, and gets none. At the centre it keeps
+        the rounding of its size E x²/E|x|, or its ridge would outgrow any that the solver can hold.
+        """
+        (mean, variance, deviation), eps = self, np.finfo(float).eps
+        size = np.divide(variance, deviation, np.zeros_like(variance), where=deviation > 0)
+        varies = variance > eps * (mean - centre) ** 2
+        return np.asarray(varies * np.maximum(variance, eps * size * size))
+
 
 def remembered(columns: Columns, settings: Settings) -> Columns:
     """Under a `half_life`, the moments of a column that has gone quiet would underflow."""
