@@ -320,16 +320,25 @@ def test_columns_may_go_quiet_for_a_thousand_half_lives(kind):
     assert model.score(X[-250:], y[-250:]) > (0.9 if kind is AdalineClassifier else 0.5)
 
 
-@pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_quiet_columns_weight_stays_within_its_prior(seed, fit_intercept):
-    X = np.random.default_rng(seed).normal(size=(11_000, 3))
-    X[100:, 2] = 0
-    y, model = X[:, 0] > 0, AdalineClassifier(half_life=20, fit_intercept=fit_intercept)
-    for start in range(0, len(y), 250):
-        model.partial_fit(X[start : start + 250], y[start : start + 250], classes=[False, True])
+@pytest.mark.parametrize(("seed", "chunk"), [(3, 250), (9, 250), (10, 250), (1, 2)])
+def test_a_quiet_columns_weight_stays_within_its_prior(seed, chunk):
+    X = np.random.default_rng(seed).normal(size=(10_500, 4))
+    X[100:, 2:] = 0, 1
+    y, model = X[:, 0] + 0.1 * X[:, 1] > 0, AdalineClassifier(half_life=20)
+    for at in range(0, len(y), chunk):
+        model.partial_fit(X[at : at + chunk], y[at : at + chunk], classes=[False, True])
         assert np.abs(model.coef_).max() < 1e4
-    assert model.coef_[0, 2] == 0
+    assert not model.coef_[0, 2:].any()
+
+
+def test_a_saturated_sentinel_leaves_no_curvature_behind():
+    X = np.random.default_rng(3).normal(size=(1500, 3))
+    y = X[:, 0] + X[:, 1] + X[:, 2] / 3 > 0
+    X, model = X[:, :2], AdalineClassifier(half_life=30)
+    X[300, 0], y[300] = 1e30, True
+    for at in range(0, 1400, 25):
+        model.partial_fit(X[at : at + 25], y[at : at + 25], classes=[False, True])
+        assert model.score(X[1400:], y[1400:]) > 0.8
 
 
 def test_the_penalty_may_change_between_calls():

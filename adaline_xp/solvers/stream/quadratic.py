@@ -139,8 +139,8 @@ def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
     A, shares = sample.dense, whole.totals / whole.totals.sum()
     pooled = sample.rounded(means @ shares)
     B = A[:, 1:] - A[:, :1] * pooled
-    roots = sample.rounded(np.sqrt(whole.variances.sum(axis=1, keepdims=True)) + TINY**0.5)
-    B *= roots
+    together = whole.variances.sum(axis=1, keepdims=True)
+    B *= sample.rounded(np.sqrt(together))
     H = (B.T @ B).astype(float)
     lengths = np.sqrt(H.diagonal()) + TINY**0.5
     H /= np.outer(lengths, lengths)
@@ -148,7 +148,8 @@ def compressed(parts: list[Curvature], scale: Host, dense: bool) -> Hessian:
     lower = cholesky.with_shift(cholesky.root, np, H)
     R, spectrum = lower.T * lengths, np.ones((len(H), 1))
     if m > 1:
-        T, weights = cholesky.lower_inverse(lower).T / lengths[:, None], whole.variances / roots**2
+        T = cholesky.lower_inverse(lower).T / lengths[:, None]
+        weights = whole.variances / np.where(together > 0, together, 1)
         second = [  # T is triangular, so its first columns meet only B's.
             np.square(B[:, : at.stop] @ sample.rounded(T[: at.stop, at])).T
             @ sample.rounded(weights)
