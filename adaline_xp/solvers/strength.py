@@ -23,9 +23,9 @@ from adaline_xp.solvers.preconditioners.kronecker import Kronecker
 from adaline_xp.solvers.preconditioners.protocol import Preconditioner, Recipe
 from adaline_xp.solvers.survey import Survey
 
-#: Found by held-out log loss on 250 real tables. More gains where classes separate, and loses
+#: Found by held-out log loss on real tables. More gains where classes separate, and loses
 #: where they only seem to.
-_DISCOUNT = 0.5
+_DISCOUNT = 0.43
 #: MacKay's update closes only part of the distance, so its ratio is raised to this power.
 _OVERRELAXATION, _MOST_RATIO = 1.4, 10
 #: A strength has settled when it would move by less than this ratio, or has moved this many times.
