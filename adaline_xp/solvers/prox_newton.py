@@ -119,6 +119,8 @@ class ProximalNewton:
         visit = _PRODUCTS_PER_VISIT[curvature.sample.sparse]
         n_sweeps = int(per_entry * (1 + _ROWS_PER_SOLVE / n_rows) / visit)
         if n_sweeps >= _SWEEPS and not (self._crawls or thorough):
+            # Descent converges linearly, so a last step's further digits take further sweeps.
+            n_sweeps = int(n_sweeps * math.log(model.forcing) / math.log(_FORCING**2))
             landing = subproblem.with_columns(*columns.on_host(), ridge, model, n_sweeps)
             self._crawls = not landing.arrived
             return landing
