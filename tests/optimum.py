@@ -129,11 +129,12 @@ class _Barrier:
         G = A.T @ (delta * self.share[:, None]) + (self.l2 + self.l1**2 / (mu + r)) * theta
         own, H = np.ones_like(z) if name == "linear" else P * rest, np.zeros((d, m, d, m))
         if name == "softmax":
-            B = (A[:, :, None] * (P * self.share[:, None] ** 0.5)[:, None]).reshape(len(A), -1)
+            B = (A[:, :, None] * (P * self.share[:, None] ** 0.5)[:, None]).reshape(len(A), d * m)
             H -= (B.T @ B).reshape(H.shape)
         for k in range(m):
             H[:, k, :, k] = A.T * (own[:, k] * self.share) @ A
-        H = H.reshape(d * m, -1) + np.diag((self.l2 + self.l1**2 * mu / (r * (mu + r))).ravel())
+        H = H.reshape(d * m, d * m)
+        H += np.diag((self.l2 + self.l1**2 * mu / (r * (mu + r))).ravel())
         unit = (H.diagonal() + 1e-200) ** -0.5
         H = H * unit * unit[:, None] + 1e-13 * np.eye(d * m)
         step = (unit * np.linalg.solve(H, unit * G.ravel())).reshape(d, m)

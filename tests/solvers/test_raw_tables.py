@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from adaline_xp import AdalineClassifier, AdalineRegressor
+from adaline_xp.solvers.stream import window
 from tests.optimum import awkward, gap
 from tests.reference import weights_of
 from tests.solvers.test_streams import streamed
@@ -176,6 +177,27 @@ def test_sorted_rows(r, order, n_rows, n_classes):
     )
     assert model.score(X, y) > whole.score(X, y) - 0.02
     assert held_out_loss(model, X, y) < 1.1 * held_out_loss(whole, X, y)
+
+
+def sorted_clouds(r, n_rows, n_features, n_classes):
+    """Rows in the order of their class, and as many again to hold out."""
+    y = np.repeat(np.arange(n_classes), n_rows // n_classes)
+    centres = 0.25 * r.normal(size=(n_classes, n_features))
+    X, held_out = centres[y] + r.normal(size=(2, len(y), n_features))
+    return X, held_out, y
+
+
+def test_sorted_rows_of_a_model_with_many_weights(r):
+    X, held_out, y = sorted_clouds(r, 30_000, 80, 10)
+    model, whole = streamed(AdalineClassifier(), X, y, 1500), AdalineClassifier().fit(X, y)
+    assert held_out_loss(model, held_out, y) < 1.02 * held_out_loss(whole, held_out, y)
+
+
+def test_a_small_sample_of_sorted_rows_is_not_overfitted(r, monkeypatch):
+    monkeypatch.setattr(window, "capacity", lambda *_: 800)
+    X, held_out, y = sorted_clouds(r, 12_000, 60, 6)
+    model, whole = streamed(AdalineClassifier(), X, y, 100), AdalineClassifier().fit(X, y)
+    assert held_out_loss(model, held_out, y) < 1.4 * held_out_loss(whole, held_out, y)
 
 
 @pytest.mark.parametrize("size", [37, 200])

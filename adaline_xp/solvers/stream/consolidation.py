@@ -23,7 +23,7 @@ from adaline_xp.solvers.lbfgs import WARM_ITERATION, Lbfgs
 from adaline_xp.solvers.minimiser import Minimiser
 from adaline_xp.solvers.null_model import null_model
 from adaline_xp.solvers.objective import Objective, Point, Term
-from adaline_xp.solvers.problem import Problem
+from adaline_xp.solvers.problem import Problem, count_observations
 from adaline_xp.solvers.rows import KernelRows, Table
 from adaline_xp.solvers.stream import eviction, least_squares, moments, window
 from adaline_xp.solvers.stream.moments import Moments
@@ -142,9 +142,18 @@ class _Consolidation:
                 entries,
                 self.call.settings.factors,
             )
-        search = StrengthSearch(objective, sizes, stream.n_observations, objective.null_cost)
+        search = StrengthSearch(objective, sizes, self._n_observations(), objective.null_cost)
         search.resume(stream.strength, None if stream.stepper else cold)
         return search
+
+    def _n_observations(self) -> float:
+        """Where a sample stands for the old rows, they count only as its effective size."""
+        count = self.stream.n_observations
+        if not (self.stream.drifting and self.table):
+            return count
+        share = self.table.sample.weight
+        held = float(share.sum())
+        return min(count, 1 / (held**2 / count_observations(share, held) + (1 - held) / count))
 
     def _first_point(self, objective: Objective, before: Host | None) -> Point:
         """`before` is each feature's variance at the last consolidation.
@@ -238,8 +247,8 @@ class _Consolidation:
             chooser.sizes if chooser else None,
         )
         weight = last.total_weight if last else stream.total_weight
-        bias = self.where.weights(search.point.theta)[:, 0]
-        return Stepper(measured.preconditioner, self.where.scale, weight, bias, measured, sizes)
+        W = self.where.weights(search.point.theta)
+        return Stepper(measured.preconditioner, self.where.scale, weight, W, measured, sizes)
 
     def _evicted(self, objective: Objective, point: Point, priors: list[Term]) -> Stream:
         stream, call, rows, table = self.stream, self.call, self.rows, self.table

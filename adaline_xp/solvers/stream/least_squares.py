@@ -48,5 +48,5 @@ def solved(stream: Stream, settings: Settings, dtype: np.dtype[Any]) -> Stream:
         search.iterate()
     W = where.weights(search.point.theta)
     waits = len(stream.centre) > MOST_SOLVED_AT_ONCE
-    stepper = Stepper(search.inverse, where.scale, stream.total_weight, W[:, 0]) if waits else None
+    stepper = Stepper(search.inverse, where.scale, stream.total_weight, W) if waits else None
     return stream._replace(W=W, stepper=stepper)

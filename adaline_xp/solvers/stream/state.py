@@ -36,8 +36,8 @@ class Stepper:
     #: The coordinates and the sample weight for which it was measured.
     scale: Host
     total_weight: float
-    #: The score of the mean row, when it was last consolidated.
-    bias: Host
+    #: The weights that the consolidation found.
+    W: Host
     measured: Measured | None = None
     #: The default penalty's sizes.
     sizes: Sizes | None = None

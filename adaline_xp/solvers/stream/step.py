@@ -59,5 +59,9 @@ def step(stream: Stream, rows: Block, z: Host, settings: Settings) -> Stream | N
     W = W - length * direction.T
     if settings.positive:
         W[:, 1:] = np.maximum(W[:, 1:], 0)
-    stale = move > _MOST_MOVE or np.abs(W[:, 0] - stepper.bias).max() > _MOST_DRIFT
+    moved = W - stepper.W
+    drift = np.abs(moved[:, 0]).max()
+    if stream.drifting:  # The steps all err one way, and most for the class that is now coming.
+        drift = max(drift, np.abs(weight @ window.scores(rows, moved)).max() / weight.sum())
+    stale = move > _MOST_MOVE or drift > _MOST_DRIFT
     return None if stale and loss is not LEAST_SQUARES else stream._replace(W=W)

@@ -19,13 +19,17 @@ from adaline_xp.solvers.stream.state import MOST_ELEMENTS, Stream
 
 #: A full window has so many rows for each feature, and one for each weight, within these bounds.
 _ROWS_PER_FEATURE, _LEAST_ROWS, _MOST_ROWS = 8, 3072, 8192
+#: A sample that stands for all the old rows adds about weights/(2·rows) to the cost, in nats.
+_SAMPLED_PER_WEIGHT = 64
 
 
 def capacity(n_features: int, n_outputs: int, stored_per_row: float, sampled: bool = False) -> int:
     """It is larger if a sample of its rows must stand for all that have left it."""
     wanted = min(max(n_features * max(_ROWS_PER_FEATURE, n_outputs), _LEAST_ROWS), _MOST_ROWS)
     fitting = int(MOST_ELEMENTS / (stored_per_row + n_outputs))
-    return max(1, min(4 * wanted, 2 * fitting) if sampled else min(wanted, fitting))
+    if sampled:
+        wanted, fitting = max(4 * wanted, _SAMPLED_PER_WEIGHT * n_features * n_outputs), 2 * fitting
+    return max(1, min(wanted, fitting))
 
 
 def in_float64(block: Block, dense: bool) -> Block:
