@@ -15,7 +15,7 @@ from adaline_xp.studies.power_law import JointPowerLaw, PowerLaw
 from adaline_xp.studies.result import SweepResult
 from adaline_xp.studies.sweep import sweep
 
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 __all__ = [
     "AdalineClassifier",
     "AdalineRegressor",

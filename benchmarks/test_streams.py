@@ -51,6 +51,18 @@ def test_one_pass(race, name, size, who):
 
 
 @pytest.mark.parametrize("who", [OURS, THEIRS])
+def test_sorted_by_class(race, who):
+    X, X_test, y, y_test = learning_set("fashion")
+    X, y = X[np.argsort(y, kind="stable")], np.sort(y)
+    race(
+        "one pass over raw fashion, sorted by class, chunks of 1000",
+        who,
+        lambda: _one_pass(_model(who), X, y, 1000),
+        lambda model: f"{model.score(X_test, y_test):.1%} right",
+    )
+
+
+@pytest.mark.parametrize("who", [OURS, THEIRS])
 @pytest.mark.parametrize("penalty", ["l2", "elasticnet"])
 @pytest.mark.parametrize("labels", ["topics", "two classes"])
 def test_lazy_penalty(race, labels, penalty, who):
