@@ -116,7 +116,10 @@ class Minimiser:
         measurable = step.predicted > objective.noise(point) and not stuck
         if bound <= allowed or (bound < math.inf and measurable):
             return bound, True
-        if (estimate := stopping.SAFETY_FACTOR * step.predicted) > allowed and not stuck:
+        # A fit that crawls has a curvature that predicts too little, so its last gain counts too.
+        gained = self._values[-1] - point.value if len(self._values) > _PATIENCE else 0.0
+        estimate = stopping.SAFETY_FACTOR * max(step.predicted, gained)
+        if estimate > allowed and not stuck:
             return estimate, False
         understates = self.survey.damping > allowed / stopping.SAFETY_FACTOR
         if understates and stuck and bound < math.inf:
