@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
 #: A NumPy array.
-Host: TypeAlias = NDArray[Any]
+type Host = NDArray[Any]
 #: As in typeshed: `Array | MaybeNone` may be None, but the reader knows when, and need not check.
-MaybeNone: TypeAlias = Any
+type MaybeNone = Any
 
 if TYPE_CHECKING:
 

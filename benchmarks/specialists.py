@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from adaline_xp.data.threads import thread_limit
 
 TOLS = 10.0 ** -np.arange(0, 10.5, 0.5)
-_MANY = 100_000
+_MANY, _NEWTON_CD = 100_000, ("newton-cd-gram", "newton-cd")
 
 
 def _by_column(X):
@@ -50,13 +50,17 @@ def _in_turn(make, X, y, alphas, name="alpha", convert=lambda alpha: alpha):
 def _logistic(module, solver, task, alphas):
     (N, n), k, l1 = task.X.shape, _n_classes(task), task.penalty == "l1"
     unfit = {"liblinear": k > 2, "saga": False, "newton-cholesky": l1 or n * k > 2000}
+    unfit |= {"newton-cd": False, "newton-cd-gram": n * k > 8000}
     if not k or unfit.get(solver, l1):
         return None
     options = {"l1_ratio": int(l1), "solver": solver, "max_iter": 2000}
     # liblinear penalises the intercept.
     options |= {"intercept_scaling": 10} if solver == "liblinear" else {}
     make = functools.partial(importlib.import_module(module).LogisticRegression, **options)
-    return _in_turn(make, task.X, task.y, alphas, "C", lambda alpha: 1 / (alpha * N))
+    if module == _INTELEX:
+        return _in_turn(make, task.X, task.y, alphas, "C", lambda alpha: 1 / (alpha * N))
+    X = _by_column(task.X) if solver == "newton-cd" else task.X
+    return _in_turn(make, X, task.y, alphas, convert=lambda alpha: alpha * N)
 
 
 def _lasso(precompute, task, alphas):
@@ -185,7 +189,7 @@ PEERS = {
     ("sklearnex", "lbfgs"): _bound(_logistic, _INTELEX, "lbfgs"),
     **{
         ("sklearn", solver): _bound(_logistic, _SKLEARN, solver)
-        for solver in ("liblinear", "lbfgs", "newton-cg", "newton-cholesky", "saga")
+        for solver in ("liblinear", "lbfgs", "newton-cg", "newton-cholesky", "saga", *_NEWTON_CD)
     },
     ("cyanure", ""): _bound(cyanure, "auto"),
     ("cyanure", "qning-ista"): _bound(cyanure, "qning-ista"),

@@ -52,7 +52,7 @@ def test_a_probe(race, backend, case):
 
 def _peer(solver, tol, X, y, alphas, folds):
     return LogisticRegressionCV(
-        Cs=1 / (alphas[::-1] * len(folds[0][0])),
+        alphas=alphas[::-1] * len(folds[0][0]),
         l1_ratios=(0,),
         cv=folds,
         solver=solver,

@@ -185,7 +185,7 @@ def test_logistic_regression_at_convergence(library, n_classes):
     ).fit(library.put(X), y)
     with warnings.catch_warnings(action="ignore"):
         theirs = linear_model.LogisticRegression(
-            C=1 / (0.01 * total), tol=1e-12, solver="newton-cg", **options
+            alpha=0.01 * total, tol=1e-12, solver="newton-cg", **options
         ).fit(X, y)
     assert_same_model(ours, theirs, 1e-7)
     assert_allclose(

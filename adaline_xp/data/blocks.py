@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from adaline_xp._types import Array
 
 #: Arrays that add up from block to block.
-Sums: TypeAlias = tuple[Array, ...]
+type Sums = tuple[Array, ...]
 
 
 def combined(parts: Iterable[Sums]) -> Sums:

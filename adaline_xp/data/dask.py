@@ -17,7 +17,7 @@ from adaline_xp._types import Array, Host
 from adaline_xp.data import host
 from adaline_xp.data.blocks import Sums, combined
 from adaline_xp.data.dask_graphs import chunks_of, client, whole_rows
-from adaline_xp.data.dataset import Arrays, Dataset, InMemory, Result, Shape
+from adaline_xp.data.dataset import Arrays, Dataset, InMemory, Shape
 from adaline_xp.data.device import HOST, Platform
 from adaline_xp.data.libraries import is_sparse, library_of, to_host
 from adaline_xp.rule.gradient import Coding
@@ -64,7 +64,7 @@ def by_rows(function: Callable[[Array], Array], X: Array) -> Array:
     )
 
 
-def _on_chunk(
+def _on_chunk[Result](
     place: Callable[[Arrays], Dataset], task: Callable[[InMemory], Result], *chunks: Array
 ) -> Sequence[Result]:
     data = place(Arrays(*chunks))
@@ -119,7 +119,7 @@ class DaskDataset:
     def like(self, arrays: Arrays) -> InMemory:
         return host.place(arrays, self.coding, np.dtype(float))
 
-    def map_parts(self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
+    def map_parts[Result](self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
         function = functools.partial(_on_chunk, self._place, task)
         if self.client:  # Futures cost a fifth of what a graph does.
             results = self.client.gather(self.client.map(function, *self.columns, pure=False))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from adaline_xp.data.blocks import Sums
 from adaline_xp.data.device import Device, Platform
 from adaline_xp.data.libraries import is_sparse, to_host
 from adaline_xp.rule.gradient import Block, Coding, targets
-
-Result = TypeVar("Result")
 
 
 class Arrays(NamedTuple):
@@ -78,7 +76,7 @@ class Dataset(Protocol):
         With `sample`, only about that many evenly spaced rows are read.
         """
 
-    def map_parts(self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
+    def map_parts[Result](self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
         """What `task` gives for each part, in their order. Rows in memory are one part."""
 
     def like(self, arrays: Arrays) -> InMemory:

@@ -10,7 +10,7 @@ import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums, spans
-from adaline_xp.data.dataset import Arrays, InMemory, Result, Shape
+from adaline_xp.data.dataset import Arrays, InMemory, Shape
 from adaline_xp.data.device import Device
 from adaline_xp.rule import gradient as rule
 from adaline_xp.rule import statistics
@@ -36,7 +36,7 @@ class DenseDataset:
     def active(self) -> AbstractContextManager[Any]:
         return self.device.active()
 
-    def map_parts(self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
+    def map_parts[Result](self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
         return [task(self)]
 
     def like(self, arrays: Arrays) -> InMemory:

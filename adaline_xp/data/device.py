@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from adaline_xp.data.libraries import to_host
 from adaline_xp.data.threads import count_tasks, in_parallel, serial_blas, thread_limit
 
 #: What can run kernels: a CPU, a GPU with tensor cores through CuPy, XLA, or the library alone.
-Platform: TypeAlias = Literal["cpu", "cuda", "xla", "xla on a gpu", "other"]
-Result = TypeVar("Result")
+type Platform = Literal["cpu", "cuda", "xla", "xla on a gpu", "other"]
 
 
 def wait_until(ready: Callable[[], bool]) -> None:
@@ -63,7 +62,7 @@ class Device:
     def block_rows(self, n_features: int, n_outputs: int, copies_features: bool) -> int:
         return max(1, self.block_elements // (n_outputs + n_features * copies_features))
 
-    def map_blocks(
+    def map_blocks[Result](
         self, function: Callable[[slice], Result], blocks: Sequence[slice]
     ) -> list[Result]:
         return list(map(function, blocks))
@@ -92,7 +91,7 @@ class HostDevice(Device):
         scale, least = (1, 256) if copies_features else (16, 1024)
         return max(scale * super().block_rows(n_features, n_outputs, True), least)
 
-    def map_blocks(
+    def map_blocks[Result](
         self, function: Callable[[slice], Result], blocks: Sequence[slice]
     ) -> list[Result]:
         return list(in_parallel(function, blocks))

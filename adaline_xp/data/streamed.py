@@ -9,7 +9,7 @@ from typing import Any
 from adaline_xp._types import Host
 from adaline_xp.data import host
 from adaline_xp.data.blocks import Sums, combined, spans
-from adaline_xp.data.dataset import Arrays, InMemory, Result
+from adaline_xp.data.dataset import Arrays, InMemory
 from adaline_xp.data.device import HOST
 from adaline_xp.data.libraries import to_host
 
@@ -68,7 +68,7 @@ class StreamedDataset:
             selections = spans(self.kept.shape.n_rows, self.shape.n_rows, self.piece_rows)
         return map(self._place, self._send(self.arrays, selections, self.piece_rows))
 
-    def map_parts(self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
+    def map_parts[Result](self, task: Callable[[InMemory], Result]) -> Sequence[Result]:
         return [task(self.kept), *map(task, self.pieces())]
 
     def reduce(

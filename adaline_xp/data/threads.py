@@ -7,13 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _THREAD_NAME = "adaline_xp"
 #: A core makes a Gram matrix of so few products in milliseconds.
@@ -92,14 +89,16 @@ def count_tasks(seconds: float) -> int:
     return 1 << min(7, int(math.log(max(1.0, seconds / 1e-4), 4)))
 
 
-def in_background(function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
+def in_background[Task](function: Callable[[Task], object], tasks: Iterable[Task]) -> None:
     """Start work that nobody will wait for, and that may never be done."""
     with contextlib.suppress(RuntimeError):  # The pool has closed, as in `in_parallel`.
         for task in tasks:
             _pool(thread_limit(), os.getpid()).submit(function, task)
 
 
-def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterable[Result]:
+def in_parallel[Task, Result](
+    function: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Iterable[Result]:
     """The results, in the order of the tasks."""
     if len(tasks) == 1 or (n_threads := thread_limit()) == 1:
         return map(function, tasks)

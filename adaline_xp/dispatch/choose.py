@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from adaline_xp.data.dataset import Shape
 from adaline_xp.dispatch.gpu import GpuKernel, on_gpu
 from adaline_xp.kernels.protocol import Job
 from adaline_xp.rule.losses import LEAST_SQUARES, PERCEPTRON
 
-SolverName: TypeAlias = Literal["gradient descent", "least squares", "minimiser"]
+type SolverName = Literal["gradient descent", "least squares", "minimiser"]
 #: What the solver trains on: the data, the small table with their Gram matrix, or a float64 copy.
-Table: TypeAlias = Literal["data", "factor", "copy"]
-KernelName: TypeAlias = (
+type Table = Literal["data", "factor", "copy"]
+type KernelName = (
     GpuKernel
     | Literal[
         "reference",

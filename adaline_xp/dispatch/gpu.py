@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from adaline_xp.data.dataset import Shape
 from adaline_xp.kernels.block_form import block_size
@@ -10,7 +10,7 @@ from adaline_xp.kernels.protocol import Job
 from adaline_xp.kernels.triton import spec, tiles
 from adaline_xp.rule.losses import LEAST_SQUARES
 
-GpuKernel: TypeAlias = Literal["block form", "triton gradient", "triton epochs", "triton scores"]
+type GpuKernel = Literal["block form", "triton gradient", "triton epochs", "triton scores"]
 #: CuPy's own operations on fewer elements take no longer than a launch or two.
 _LEAST_ELEMENTS = 1 << 20
 

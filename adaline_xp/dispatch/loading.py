@@ -6,14 +6,12 @@ import functools
 import pkgutil
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.errors import KernelWarning
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.protocol import Unsuitable
-
-Result = TypeVar("Result")
 
 
 @functools.cache
@@ -22,7 +20,7 @@ def resolved(name: str) -> Any:
         return pkgutil.resolve_name(f"adaline_xp.kernels.{name}")
 
 
-def or_plain(fused: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+def or_plain[Result](fused: Callable[[], Result], plain: Callable[[], Result]) -> Result:
     try:
         return fused()
     except Unsuitable:
@@ -41,7 +39,7 @@ def for_kernels(data: Dataset | InMemory) -> Any:
     return getattr(data, "in_cupy", None) or data
 
 
-def fused_or_plain(
+def fused_or_plain[Result](
     name: str, part: InMemory, plain: Callable[[], Result], *given: Any, **options: Any
 ) -> Result:
     """A function of the Triton kernels on some rows, or else the plain one."""

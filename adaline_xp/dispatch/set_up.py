@@ -9,7 +9,7 @@ import numpy as np
 
 from adaline_xp._types import Array, Host
 from adaline_xp.data.blocks import Sums, combined
-from adaline_xp.data.dataset import Dataset, InMemory, Result
+from adaline_xp.data.dataset import Dataset, InMemory
 from adaline_xp.data.dense import DenseDataset, holding
 from adaline_xp.dispatch import gpu
 from adaline_xp.dispatch.loading import fused_or_plain, or_plain, resolved
@@ -22,7 +22,9 @@ def _compiles(data: Dataset, algorithm: str) -> bool:
     return algorithm == "fused" and not data.shape.sparse and isinstance(data, DenseDataset)
 
 
-def _fused_or_plain(name: str, part: InMemory, plain: Callable[[], Result], *given: Host) -> Result:
+def _fused_or_plain[Result](
+    name: str, part: InMemory, plain: Callable[[], Result], *given: Host
+) -> Result:
     if part.shape.platform == "cpu" and name in ("feature_moments", "deviations", "gram"):
         return or_plain(lambda: resolved(f"numba.set_up:{name}")(part, *given), plain)
     return fused_or_plain(name, part, plain, *given)

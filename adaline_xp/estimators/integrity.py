@@ -49,7 +49,7 @@ def check_twister(name: str, key: Any, position: Any) -> None:
 
 
 def _check_stream(stream: Stream, n: int, m: int) -> None:
-    checks.choice("the stream's form", stream.form, get_args(state.Form))
+    checks.choice("the stream's form", stream.form, get_args(state.Form.__value__))
     _require(isinstance(stream.objective, str), "the stream's objective is not text")
     _whole("the stream's checksum", stream.checksum, 2**32 - 1)
     for name in (

@@ -1,13 +1,11 @@
 """Applies a function to a Dask array chunk by chunk, or to any other array whole."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from adaline_xp._types import Array, MaybeNone
 from adaline_xp.data.libraries import library_of
 from adaline_xp.data.placement import load
-
-Result = TypeVar("Result")
 
 
 def is_lazy(value: Any) -> bool:
@@ -37,7 +35,7 @@ def together(**arrays: Array | None) -> list[Array | MaybeNone]:
     return list(arrays.values())
 
 
-def summaries(function: Callable[..., Result], *arrays: Array | None) -> list[Result]:
+def summaries[Result](function: Callable[..., Result], *arrays: Array | None) -> list[Result]:
     """The small result of `function` on each chunk."""
     if library_of(arrays[0]) == "dask":
         return list(load("dask").summaries(function, *arrays))

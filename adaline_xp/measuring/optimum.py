@@ -69,11 +69,12 @@ class Task(NamedTuple):
         """Its model, after so many iterations."""
         options = {"max_iter": n_iter, "tol": 1e-12}
         if self.classifies:
+            if solver == "liblinear":  # It penalises the intercept.
+                options["intercept_scaling"] = 10
             model = LogisticRegression(
-                C=1 / (self.alpha * len(self.y)),
+                alpha=self.alpha * len(self.y),
                 l1_ratio=int(self.penalty == "l1"),
                 solver=solver,
-                intercept_scaling=10,  # liblinear penalises the intercept.
                 random_state=0,
                 **options,
             )

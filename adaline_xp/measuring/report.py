@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -26,7 +26,6 @@ from adaline_xp.measuring.cases import shrunk, sized
 from adaline_xp.measuring.timing import Entry, Row, entries, in_rounds
 from adaline_xp.measuring.workers import Failure, Job, Worker, share
 
-Result = TypeVar("Result")
 #: It is told what has ended: a check, or a round of a row.
 Changed = Callable[[str], object]
 #: What a worker takes with its libraries loaded: on the host, and on a GPU.
@@ -60,12 +59,12 @@ def _probe(backends: Sequence[str]) -> None:
         float(load(backend).moved(np.ones(1, np.float32)).sum())
 
 
-def _strictly(task: Callable[[], Result]) -> Result:
+def _strictly[Result](task: Callable[[], Result]) -> Result:
     with warnings.catch_warnings(action="error", category=KernelWarning):
         return task()
 
 
-def _beside_others(task: Callable[[], Result]) -> Result:
+def _beside_others[Result](task: Callable[[], Result]) -> Result:
     """Two threads, so that a check still shares its rows."""
     try:
         with threadpool_limits(min(2, thread_limit()), "blas"):

@@ -9,12 +9,11 @@ import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 from tqdm import tqdm
 
-Result = TypeVar("Result")
 _SPAWN = multiprocessing.get_context("spawn")  # A forked process cannot use a GPU.
 
 
@@ -60,7 +59,7 @@ class Worker:
         self._process: Any = None
         self.closed, self._lock = False, threading.RLock()
 
-    def run(self, task: Callable[[], Result], timeout: float) -> Result:
+    def run[Result](self, task: Callable[[], Result], timeout: float) -> Result:
         with self._lock:
             if self.closed:
                 raise Failure("it was interrupted")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -13,7 +13,7 @@ from adaline_xp._types import Host
 from adaline_xp.plot.axes import axes_or_new, finish, log_if_it_suits
 
 #: Its x and its y.
-Line: TypeAlias = tuple[Host, Host]
+type Line = tuple[Host, Host]
 #: The features that get a colour and a name, on a path of weights.
 _MOST_NAMED = 10
 #: A run that diverges is cut off at this multiple of the worst point of the frontier.

@@ -8,13 +8,13 @@ backend and in every fused kernel.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from adaline_xp._types import Array, Namespace
 from adaline_xp.rule import conjugates
 
-LossFunction: TypeAlias = Callable[[Namespace, Array, Array], tuple[Array, Array]]
-Transfer: TypeAlias = Callable[[Namespace, Array], Array]
+type LossFunction = Callable[[Namespace, Array, Array], tuple[Array, Array]]
+type Transfer = Callable[[Namespace, Array], Array]
 
 _LEAST_SHARE = 1e-12
 
@@ -169,7 +169,7 @@ class OutputHessian(NamedTuple):
         return self.diagonal * z - self.coupling * _row_sum(xp, self.coupling * z)
 
 
-HessianFunction: TypeAlias = Callable[[Namespace, Array, Array], OutputHessian]
+type HessianFunction = Callable[[Namespace, Array, Array], OutputHessian]
 
 
 def _slope_at(xp: Namespace, z: Array) -> Array:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 from adaline_xp import checks
 from adaline_xp._types import Host
 
-Result = TypeVar("Result")
 #: An interval, or rising counts.
-Schedule: TypeAlias = int | tuple[int, ...]
+type Schedule = int | tuple[int, ...]
 
 
 def schedule_of(eval_every: Any) -> Schedule | None:
@@ -21,7 +20,7 @@ def schedule_of(eval_every: Any) -> Schedule | None:
     return None if value is None else checks.count("eval_every", value, also)
 
 
-class Checkpoints(Generic[Result]):
+class Checkpoints[Result]:
     """`evaluate` takes the weights of K models, `(K, m, 1 + n)`, and gives a result for each."""
 
     def __init__(self, schedule: Schedule, evaluate: Callable[[Host], Sequence[Result]]) -> None:

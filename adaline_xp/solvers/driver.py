@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from adaline_xp.solvers import diagnosis, feature_statistics
 from adaline_xp.solvers.problem import Problem
 from adaline_xp.solvers.start import Carry
 
-State = TypeVar("State")
 #: Is told how many runs are done, counting fractions of one.
 Progress = Callable[[float], None]
 
@@ -42,7 +41,7 @@ class Solution(NamedTuple):
     gap: float | None = None
 
 
-class Solver(Protocol[State]):
+class Solver[State](Protocol):
     """Trains one model for each of `runs`."""
 
     @property
@@ -107,7 +106,7 @@ def _shortfall(tol: float, n_epochs: int, stalled: bool) -> str:
     return f"The fit was short of tol={tol:g} after n_iter={n_epochs} epochs. Raise n_iter or tol."
 
 
-def drive(
+def drive[State](
     solver: Solver[State],
     problem: Problem,
     online: bool,

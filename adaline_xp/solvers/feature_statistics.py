@@ -24,7 +24,7 @@ def require_finite(data: Dataset) -> None:
             raise ValueError(f"X contains {what}, in {count} of its entries. Drop or impute them.")
 
 
-def require_in_range(data: Dataset, *sums: Host) -> None:
+def require_in_range(data: Dataset, *sums: Host | float) -> None:
     if not all(np.isfinite(part).all() for part in sums):
         require_finite(data)
         raise ValueError(f"X or y is too large: its squares overflow {data.dtype}. Rescale it.")

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from adaline_xp.solvers import factor
 from adaline_xp.solvers.feature_statistics import require_finite, rough_mean
 from adaline_xp.solvers.problem import Problem
 
-Targets: TypeAlias = Literal["classes", "multilabel", "numbers"]
+type Targets = Literal["classes", "multilabel", "numbers"]
 #: About as many as the automatic solver takes.
 _NEWTON_EPOCHS = 20
 

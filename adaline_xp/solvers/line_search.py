@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any, NamedTuple
 
 _SUFFICIENT_DECREASE, _GROWTH = 1e-4, 2.5
 #: The most trials in all, and once a lower point is known.
 _MOST_TRIALS, _ENOUGH_TRIALS = 30, 8
 
 
-class Trial(NamedTuple, Generic[Result]):
+class Trial[Result](NamedTuple):
     length: float
     #: The change of the objective, and its derivative by the length.
     change: float
@@ -36,7 +34,7 @@ def _between(low: Trial[Any], high: Trial[Any], noise: float) -> float:
     return low.length + width * min(max(corner if cornered else -low.slope / spread, 1e-3), 0.95)
 
 
-def search(
+def search[Result](
     probe: Callable[[float], Trial[Result]],
     slope: float,
     noise: float,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from adaline_xp.solvers.sample import MOST_FLOAT64, InPlace, Sample, design
 
 _FEW_ROWS = 2048
 #: A copy in the solver's coordinates, the NumPy array itself, or a copy of a CSR matrix as CSC.
-Layout: TypeAlias = Literal["copy", "in place", "by column"]
+type Layout = Literal["copy", "in place", "by column"]
 
 
 class Scored(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -15,7 +15,7 @@ from adaline_xp.data.placement import BACKENDS, load
 from adaline_xp.estimators.base import Adaline
 from adaline_xp.settings import Settings
 
-Grid: TypeAlias = dict[str, list[Any]]
+type Grid = dict[str, list[Any]]
 EXTRA_KEYS = ("n_samples", "n_features", "eta_rel")
 MOST_RUNS = 1_000_000
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -13,7 +13,7 @@ import scipy.special
 
 from adaline_xp._types import Host
 
-Interval: TypeAlias = tuple[float, float]
+type Interval = tuple[float, float]
 #: The range of an exponent, which avoids 0, where the law is a logarithm. And for a law in one
 #: variable and in two, how many are tried before the best is refined.
 _EXPONENTS, _TRIED = (-3.99, 6.01), (501, 51)

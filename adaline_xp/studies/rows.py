@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 from adaline_xp.data.dataset import Shape
 from adaline_xp.settings import Settings
 from adaline_xp.studies.design import Run
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 #: The columns that say what a run has used.
 USAGE = ("updates", "examples", "flops")
 _SIZES = ("n_parameters", "n_nonzero")

@@ -9,7 +9,7 @@ import operator
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import check_scoring, get_scorer
@@ -46,7 +46,7 @@ _OF_PREDICTIONS = type(get_scorer("r2"))
 #: How the message of a run begins its part on scoring.
 FAILED = "Scoring failed:"
 
-Scores: TypeAlias = dict[str, float | None]
+type Scores = dict[str, float | None]
 
 
 def _among_nonzeros(models: Sequence[Adaline], X: Array) -> tuple[Sequence[Adaline], Array]:
@@ -87,7 +87,7 @@ def mean_loss(model: Adaline, loss: Loss, z: Host, table: Table) -> float | None
         return None
     with np.errstate(all="ignore"):
         z = z.astype(float, order="F")  # Sums along a row are then quick.
-        Y = np.asarray(targets(np, y, coding, float), float, order="F")
+        Y: Host = np.asarray(targets(np, y, coding, float), float, order="F")
         cost = to_host(loss.function(np, z, Y)[1]).sum(axis=1)
     weighs = table.weight is None or table.weight.any()
     return float(np.average(cost, weights=table.weight)) if weighs else None

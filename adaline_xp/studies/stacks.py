@@ -6,7 +6,7 @@ import copy
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -57,7 +57,7 @@ class Finished(NamedTuple):
 
 
 #: Gives the row and the fitted attributes that a file holds of a run.
-Stored: TypeAlias = Callable[[Run], tuple[Row, dict[str, Any]]]
+type Stored = Callable[[Run], tuple[Row, dict[str, Any]]]
 
 
 def grouped(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:

@@ -48,7 +48,7 @@ def test_the_default_minimises_its_objective_at_mackays_strength(library):
     model = AdalineClassifier(tol=1e-10).fit(library.put(data), labels)
     centred = data - data.mean(0)
     size = np.mean(centred**2, 0) / np.abs(centred).mean(0)
-    best = LogisticRegression(C=1 / (300 * model.alpha_), tol=1e-10).fit(centred / size, labels)
+    best = LogisticRegression(alpha=300 * model.alpha_, tol=1e-10).fit(centred / size, labels)
     assert_allclose(model.coef_ * size, best.coef_, atol=1e-4)
     p, A = expit(model.decision_function(data)), np.column_stack([np.ones(300), centred / size])
     prior = 300 * model.alpha_ * np.diag(np.arange(7) > 0)

@@ -40,10 +40,14 @@ def test_walls_and_rounding_do_not_pass_for_the_optimum(seed):
     assert gap(model, *data) < 1e-3
 
 
-@pytest.mark.parametrize("seed", [2195, 3443, 6199, 6933])
+@pytest.mark.parametrize("seed", [2195, 3443, 6199, 6933, 34724])
 def test_a_far_row_that_saturates_late_causes_no_silent_miss(seed):
     model, data, warned = awkward_fit(seed)
-    assert warned or gap(model, *data) < 1e-3
+    # With weights of 1e10 a lower bound is lost to rounding, so it only must not be beaten.
+    task, W = task_of(model, *data), weights_of(model).astype(float)
+    assert (
+        warned or task.value(W) < (1 + 1e-3) * bounds(task, W, np.finfo(model.coef_.dtype).eps)[1]
+    )
 
 
 def test_an_optimum_that_float32_cannot_hold_warns():
@@ -69,7 +73,7 @@ def test_the_oracle_brackets_scikit_learns_optimum(classifies):
         AdalineClassifier(alpha=0.01) if classifies else AdalineRegressor(penalty="l1", alpha=0.01)
     )
     theirs = (
-        LogisticRegression(C=0.5, tol=1e-12, solver="newton-cg")
+        LogisticRegression(alpha=2, tol=1e-12, solver="newton-cg")
         if classifies
         else Lasso(0.01, tol=1e-14)
     )

@@ -95,7 +95,7 @@ def test_more_features_than_rows(held, warm):
     X = X + X[:, :1] * 3
     start = np.random.default_rng(0).normal(0, 0.1, (3, 900)) if warm else None
     model = AdalineClassifier(alpha=1e-2).fit(held(X), y, coef_init=start)
-    best = LogisticRegression(C=1 / 0.6, tol=1e-10, solver="newton-cg").fit(X, y)
+    best = LogisticRegression(alpha=0.6, tol=1e-10, solver="newton-cg").fit(X, y)
     assert objective(model, X, y) < 1.001 * task_of(model, X, y).value(weights_of(best))
 
 
@@ -186,9 +186,7 @@ def test_fashion_mnist():
 def test_l1_finds_the_zeros_of_the_optimum(library, name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     model = AdalineClassifier(penalty="l1", alpha=0.01).fit(library.put(scale(X)), y)
-    best = LogisticRegression(C=100 / len(X), l1_ratio=1, solver="saga", tol=1e-8, max_iter=10**5)
-    if len(set(y)) == 2:
-        best.set_params(solver="liblinear", intercept_scaling=1e3)
+    best = LogisticRegression(alpha=len(X) / 100, l1_ratio=1, solver="newton-cd-gram", tol=1e-8)
     assert_array_equal(model.coef_ == 0, best.fit(scale(X), y).coef_ == 0)
 
 

@@ -34,8 +34,10 @@ def loss_of(model, X, y):
     return log_loss(y, model.predict_proba(X))
 
 
-def loss_of_peer(X, y, C=1.0):
-    return loss_of(LogisticRegression(C=C, solver="newton-cholesky").fit(np.float64(X), y), X, y)
+def loss_of_peer(X, y, alpha=1.0):
+    return loss_of(
+        LogisticRegression(alpha=alpha, solver="newton-cholesky").fit(np.float64(X), y), X, y
+    )
 
 
 @pytest.fixture(params=["twins", "binary twins", "categories"])
@@ -62,7 +64,7 @@ def test_next_to_no_penalty(options):
     (X, y), counted = twins(), np.arange(40_000) % 3 > 0
     model, X, y = AdalineClassifier(**options).fit(X, y, counted), X[counted], y[counted]
     assert model.n_iter_ < 30
-    assert loss_of(model, X, y) < 1.001 * loss_of_peer(X, y, 1e4)
+    assert loss_of(model, X, y) < 1.001 * loss_of_peer(X, y, 1e-4)
 
 
 def test_rows_in_parts():

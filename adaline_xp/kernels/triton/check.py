@@ -67,7 +67,8 @@ class _Trial:
 
     def agree(self, results: Iterable[Array], references: Iterable[Array]) -> None:
         for result, reference in zip(results, references, strict=True):
-            found, expected = self.gpu.get(self.put(result)[0]), np.asarray(reference, float)
+            found = self.gpu.get(self.put(result)[0])
+            expected: Host = np.asarray(reference, float)
             finite = np.isfinite(expected)
             gap, size = np.linalg.norm((found - expected)[finite]), np.linalg.norm(expected[finite])
             if not gap <= (1e-10 if self.spec.double else 3e-5) * size:

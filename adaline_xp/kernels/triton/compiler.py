@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import triton
@@ -17,9 +17,9 @@ from adaline_xp._types import Array, CupyNamespace, Host
 from adaline_xp.kernels.clock import compiling
 from adaline_xp.kernels.triton.spec import Source, Spec
 
-Launch: TypeAlias = Callable[[], None]
+type Launch = Callable[[], None]
 #: From arguments and a grid.
-Binder: TypeAlias = Callable[[tuple[Any, ...], tuple[int, ...]], Launch]
+type Binder = Callable[[tuple[Any, ...], tuple[int, ...]], Launch]
 #: Triton appends two pointers to scratch that we never use.
 _SCRATCH = np.uint64(0), np.uint64(0)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from adaline_xp.solvers.lbfgs import Measured
 from adaline_xp.solvers.stream.quadratic import Hessian, Quadratic, SampledHessian
 
 #: How old rows are summarised: exactly, or by a quadratic with such a Hessian.
-Form: TypeAlias = Literal["factor", "dense", "diagonal"]
+type Form = Literal["factor", "dense", "diagonal"]
 
 #: The most numbers in a factor or a Hessian, and in the window.
 MOST_ELEMENTS = 1 << 23
