@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+import sklearn
 from joblib.externals.loky import get_reusable_executor
 from sklearn import linear_model
 from threadpoolctl import threadpool_limits
@@ -20,7 +21,9 @@ from threadpoolctl import threadpool_limits
 from adaline_xp.data.threads import thread_limit
 
 TOLS = 10.0 ** -np.arange(0, 10.5, 0.5)
-_MANY, _NEWTON_CD = 100_000, ("newton-cd-gram", "newton-cd")
+_MANY = 100_000
+#: scikit-learn 1.10 brings these solvers, and breaks scikit-learn-intelex's logistic regression.
+_NEWTON_CD = () if sklearn.__version__.startswith("1.9.") else ("newton-cd-gram", "newton-cd")
 
 
 def _by_column(X):
@@ -51,16 +54,14 @@ def _logistic(module, solver, task, alphas):
     (N, n), k, l1 = task.X.shape, _n_classes(task), task.penalty == "l1"
     unfit = {"liblinear": k > 2, "saga": False, "newton-cholesky": l1 or n * k > 2000}
     unfit |= {"newton-cd": False, "newton-cd-gram": n * k > 8000}
-    if not k or unfit.get(solver, l1):
+    if not k or unfit.get(solver, l1) or (module == _INTELEX and _NEWTON_CD):
         return None
     options = {"l1_ratio": int(l1), "solver": solver, "max_iter": 2000}
     # liblinear penalises the intercept.
     options |= {"intercept_scaling": 10} if solver == "liblinear" else {}
     make = functools.partial(importlib.import_module(module).LogisticRegression, **options)
-    if module == _INTELEX:
-        return _in_turn(make, task.X, task.y, alphas, "C", lambda alpha: 1 / (alpha * N))
     X = _by_column(task.X) if solver == "newton-cd" else task.X
-    return _in_turn(make, X, task.y, alphas, convert=lambda alpha: alpha * N)
+    return _in_turn(make, X, task.y, alphas, "C", lambda alpha: 1 / (alpha * N))
 
 
 def _lasso(precompute, task, alphas):

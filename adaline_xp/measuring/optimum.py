@@ -72,7 +72,7 @@ class Task(NamedTuple):
             if solver == "liblinear":  # It penalises the intercept.
                 options["intercept_scaling"] = 10
             model = LogisticRegression(
-                alpha=self.alpha * len(self.y),
+                C=1 / (self.alpha * len(self.y)),  # scikit-learn 1.9 has no `alpha`.
                 l1_ratio=int(self.penalty == "l1"),
                 solver=solver,
                 random_state=0,
