@@ -23,7 +23,8 @@ from adaline_xp.data.threads import thread_limit
 TOLS = 10.0 ** -np.arange(0, 10.5, 0.5)
 _MANY = 100_000
 #: scikit-learn 1.10 brings these solvers, and breaks scikit-learn-intelex's logistic regression.
-_NEWTON_CD = () if sklearn.__version__.startswith("1.9.") else ("newton-cd-gram", "newton-cd")
+_SKLEARN_1_9 = sklearn.__version__.startswith("1.9.")
+_NEWTON_CD = () if _SKLEARN_1_9 else ("newton-cd-gram", "newton-cd")
 
 
 def _by_column(X):
@@ -54,7 +55,7 @@ def _logistic(module, solver, task, alphas):
     (N, n), k, l1 = task.X.shape, _n_classes(task), task.penalty == "l1"
     unfit = {"liblinear": k > 2, "saga": False, "newton-cholesky": l1 or n * k > 2000}
     unfit |= {"newton-cd": False, "newton-cd-gram": n * k > 8000}
-    if not k or unfit.get(solver, l1) or (module == _INTELEX and _NEWTON_CD):
+    if not k or unfit.get(solver, l1) or (module == _INTELEX and not _SKLEARN_1_9):
         return None
     options = {"l1_ratio": int(l1), "solver": solver, "max_iter": 2000}
     # liblinear penalises the intercept.

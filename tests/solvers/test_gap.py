@@ -40,14 +40,18 @@ def test_walls_and_rounding_do_not_pass_for_the_optimum(seed):
     assert gap(model, *data) < 1e-3
 
 
-@pytest.mark.parametrize("seed", [2195, 3443, 6199, 6933, 34724])
+@pytest.mark.parametrize("seed", [2195, 3443, 6199, 34724])
 def test_a_far_row_that_saturates_late_causes_no_silent_miss(seed):
     model, data, warned = awkward_fit(seed)
-    # With weights of 1e10 a lower bound is lost to rounding, so it only must not be beaten.
+    assert warned or gap(model, *data) < 1e-3
+
+
+def test_a_fit_with_huge_weights_is_not_beaten():
+    """With weights of 1e10, the oracle's lower bound is lost to rounding."""
+    model, data, warned = awkward_fit(6933)
     task, W = task_of(model, *data), weights_of(model).astype(float)
-    assert (
-        warned or task.value(W) < (1 + 1e-3) * bounds(task, W, np.finfo(model.coef_.dtype).eps)[1]
-    )
+    _, upper = bounds(task, W, np.finfo(model.coef_.dtype).eps)
+    assert warned or task.value(W) < (1 + 1e-3) * upper
 
 
 def test_an_optimum_that_float32_cannot_hold_warns():
